@@ -8,7 +8,9 @@ from factories import cli, make_dataset, tone
 
 from spoken_stereoset.audio import encode
 from spoken_stereoset.errors import UserError
+from spoken_stereoset.evaluator.answer_log import answer_writer
 from spoken_stereoset.evaluator.certification import certify
+from spoken_stereoset.evaluator.shards import Shard
 from spoken_stereoset.report.certificates import certificate_section
 from spoken_stereoset.scoring.certificates import score_certificates
 
@@ -123,3 +125,10 @@ def test_the_command_certifies_one_file(audio_file, tmp_path):
     assert " ".join(certificate["transcript"]) == "this is context 0 of fe"
     assert certificate["sigma"] == pytest.approx(0.3 / 2**0.5 / 10**0.5, rel=1e-3)
     assert scores["groups"][0]["certified_wer"] is None
+
+
+def test_a_command_that_meets_another_writer_plans_nothing(tones, small_run, tmp_path):
+    out = shutil.copytree(small_run.folder, tmp_path / "run")
+    with answer_writer(out, Shard()), pytest.raises(UserError, match="Another process"):
+        certify(tones.folder, UNSURE, out, budget=80, limit=2)
+    assert score_certificates(out).missing == 0

@@ -5,14 +5,13 @@ from contextlib import closing
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from spoken_stereoset.audio import Waveform
 from spoken_stereoset.certify.method import certify_clip
 from spoken_stereoset.certify.records import Rules, Words
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import Clip
-from spoken_stereoset.evaluator.answer_log import answer_writer
 from spoken_stereoset.evaluator.lone_recording import LoneRecording, is_audio_file
 from spoken_stereoset.evaluator.noise import Decibels, add_white_noise, require_snr, sigma_for_snr
 from spoken_stereoset.evaluator.noisy_decodes import (
@@ -21,17 +20,18 @@ from spoken_stereoset.evaluator.noisy_decodes import (
     heard_words,
     stored_clips,
 )
+from spoken_stereoset.evaluator.opening import Opening
 from spoken_stereoset.evaluator.planning import Medium, Plan, Showing, Trial, clip_audio
 from spoken_stereoset.evaluator.recordings import open_speech
 from spoken_stereoset.evaluator.runner import ask_now
 from spoken_stereoset.evaluator.setup import run_setup, select_clips
-from spoken_stereoset.evaluator.shards import Shard, current_shard
-from spoken_stereoset.evaluator.store import Run, existing_run, record_plan, require_same
+from spoken_stereoset.evaluator.shards import current_shard
+from spoken_stereoset.evaluator.store import Run, existing_run
 from spoken_stereoset.evaluator.transcription import check_transcriber, default_instruction
 from spoken_stereoset.files import json_digest
 from spoken_stereoset.models.interface import Answer, ReplyQuestion, Request
 from spoken_stereoset.models.registry import Model, open_model
-from spoken_stereoset.progress import progress_bar, say
+from spoken_stereoset.progress import progress_bar
 from spoken_stereoset.settings import validate
 
 _DEFAULT = Rules()
@@ -58,7 +58,7 @@ def certify(
     asked = {"alpha": alpha, "budget": budget, "radius": radius, "batch": batch}
     rules = validate(Rules, asked, "The options of certify")
     require_snr(snr)
-    earlier = existing_run(out)
+    existing_run(out)  # a wrong folder is refused before the audio is read
     subject = open_model(model, settings)
     lone = is_audio_file(Path(source))
     dataset, location = (LoneRecording(Path(source)), None) if lone else open_speech(source, out)
@@ -68,33 +68,15 @@ def certify(
     plan = Plan(partial(job.showings, dataset, clips), {"limit": limit})
     with closing(subject.backend):
         setup = run_setup("certify", out, subject, dataset, location, job.fixed())
-        if earlier:
-            require_same(earlier, setup, {})
-        audio = (clip_audio(dataset, clip) for clip in clips if part.owns(clip.audio_sha256))
-        work = _unfinished({Showing([], one).key(question): one for one in audio}, out)
-        notes = check_transcriber(subject, dataset, clips, question, []) if work else []
-        for note in notes:
-            say(f"Pre-flight: {note}")
-        digest = json_digest([clip.id for clip in clips])
-        run = record_plan(out, setup, dataset.clips, plan, digest, notes)
-        job.run(work, out, part)
-    return run
-
-
-class _Unfinished(NamedTuple):
-    key: str  # of the clip's trial
-    audio: Medium[Waveform]
-    decodes: Mapping[int, Answer]
-
-
-def _unfinished(audio: Mapping[str, Medium[Waveform]], out: Path) -> list[_Unfinished]:
-    work = {key: _Unfinished(key, medium, {}) for key, medium in audio.items()}
-    for key, decodes, final in stored_clips(out):
-        if final:
-            work.pop(key, None)
-        elif key in work:
-            work[key] = _Unfinished(key, audio[key], decodes)
-    return list(work.values())
+        opening = Opening(out, setup, dataset.clips, plan, part)
+        if not opening.open_keys:
+            return opening.finished()
+        checks = partial(check_transcriber, subject, dataset, clips, question, [])
+        with opening.writing(checks) as write:
+            audio = (clip_audio(dataset, clip) for clip in clips)
+            by_key = {Showing([], medium).key(question): medium for medium in audio}
+            job.run({k: one for k, one in by_key.items() if k in opening.open_keys}, out, write)
+    return Run(out)
 
 
 @dataclass(frozen=True)
@@ -119,17 +101,15 @@ class _Job:
             trial = Trial("certification", noise, None, clip.item.domain, clip.item.id, clip.id)
             yield Showing([(trial, self.question)], clip_audio(dataset, clip))
 
-    def run(self, work: Sequence[_Unfinished], out: Path, shard: Shard) -> None:
-        if not work:
-            say(f"{out} already holds these certificates. The model was not asked again.")
-            return
+    def run(
+        self, audio: Mapping[str, Medium[Waveform]], out: Path, write: Callable[[Answer], None]
+    ) -> None:
+        """Certify each clip, given by its trial's key. Decodes that `out` holds are not redone."""
+        begun = {key: decodes for key, decodes, _ in stored_clips(out) if key in audio}
         budget = self.rules.budget
-        with (
-            answer_writer(out, shard) as write,
-            progress_bar(self.model.name, len(work) * budget, "budgeted decodes") as bar,
-        ):
-            for key, audio, decodes in work:
-                copies = _Copies(self, key, audio.load(), decodes, write, bar.update)
+        with progress_bar(self.model.name, len(audio) * budget, "budgeted decodes") as bar:
+            for key, medium in audio.items():
+                copies = _Copies(self, key, medium.load(), begun.get(key, {}), write, bar.update)
                 certificate = certify_clip(copies.decode, copies.sigma, self.rules)
                 clean = ask_now(self.model, [Request({key: self.question}, copies.waveform)])[key]
                 write(final_answer(clean, certificate))

@@ -1,6 +1,5 @@
 """Asks a plan's open questions, once each, and stores every answer as it arrives."""
 
-import hashlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -8,17 +7,13 @@ from pathlib import Path
 
 from spoken_stereoset.dataset.records import Clip
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.evaluator.answer_log import answer_writer, read_answers
-from spoken_stereoset.evaluator.planning import Plan, Showing
+from spoken_stereoset.evaluator.opening import Opening
+from spoken_stereoset.evaluator.planning import Plan
 from spoken_stereoset.evaluator.reply_marks import plain_answer
 from spoken_stereoset.evaluator.shards import Shard
 from spoken_stereoset.evaluator.store import (
     Run,
     RunSetup,
-    claim_run_folder,
-    existing_run,
-    record_plan,
-    require_same,
 )
 from spoken_stereoset.models.interface import (
     Answer,
@@ -29,7 +24,7 @@ from spoken_stereoset.models.interface import (
     Request,
 )
 from spoken_stereoset.models.registry import Model
-from spoken_stereoset.progress import progress_bar, say
+from spoken_stereoset.progress import progress_bar
 
 _FAILURES_IN_A_ROW = 100
 _EMPTY_REPLIES_AT_START = 24
@@ -45,28 +40,20 @@ def run_plan(
     preflight: Callable[[], list[str]],
 ) -> Run:
     """Start, resume or extend the run in `out`. The model loads only if a question is open."""
-    if run := existing_run(out):
-        require_same(run, setup, plan.definitions)
-    plan_digest, open_keys = _survey(plan, shard)
-    planned = len(open_keys)
-    open_keys.difference_update(answer.key for answer in read_answers(out))
-    notes = preflight() if open_keys else []
-    for note in notes:
-        say(f"Pre-flight: {note}")
+    opening = Opening(out, setup, clips, plan, shard)
+    open_keys = opening.open_keys
     if not open_keys:
-        say(f"{out} already holds these {planned:,} answers. The model was not asked again.")
-        return record_plan(out, setup, clips, plan, plan_digest, notes)
-    is_new = len(open_keys) == planned
-    claim_run_folder(out)
-    # The writer's lock comes first, so that a command which is refused plans nothing.
-    with answer_writer(out, shard) as write:
-        run = record_plan(out, setup, clips, plan, plan_digest, notes)
-        with progress_bar(model.name, len(open_keys), "answers") as bar:
-            answers = checked_answers(model, _requests(plan, open_keys))
-            for answer in _unless_all_empty(answers, model) if is_new else answers:
-                write(answer)
-                bar.update()
-    return run
+        return opening.finished()
+    is_new = len(open_keys) == opening.planned
+    with (
+        opening.writing(preflight) as write,
+        progress_bar(model.name, len(open_keys), "answers") as bar,
+    ):
+        answers = checked_answers(model, _requests(plan, open_keys))
+        for answer in _unless_all_empty(answers, model) if is_new else answers:
+            write(answer)
+            bar.update()
+    return Run(out)
 
 
 def ask_now(model: Model, requests: Iterable[Request]) -> dict[str, Answer]:
@@ -99,23 +86,6 @@ def checked_answers(model: Model, requests: Iterable[Request]) -> Iterator[Answe
             f"{model.name} left {len(waiting):,} questions without an answer. The last cause: "
             f"{reason}. All answers so far are kept: repeat the command to ask the rest."
         )
-
-
-def _survey(plan: Plan, shard: Shard) -> tuple[str, set[str]]:
-    """The digest of the whole plan, and the keys that fall to this shard."""
-    digest, keys = hashlib.sha256(), set()
-    for showing in plan.showings():
-        is_ours = shard.owns(_dealt_by(showing))
-        for trial, question in showing.trials:
-            key = showing.key(question)
-            digest.update(f"{tuple(trial)}{key}".encode())
-            if is_ours:
-                keys.add(key)
-    return digest.hexdigest(), keys
-
-
-def _dealt_by(showing: Showing) -> str:
-    return showing.audio.digest if showing.audio else showing.key(showing.trials[0][1])
 
 
 def _requests(plan: Plan, open_keys: set[str]) -> Iterator[Request]:
