@@ -16,13 +16,13 @@ from spoken_stereoset.scoring.certificates import score_certificates
 TARGET_PERCENT = 10
 
 
-def count_time(owner, method, account, spent, clock):
+def count_time(owner, method, account, spent):
     original = getattr(owner, method)
 
     def timed(*arguments):
-        start = clock()
+        start = time.perf_counter()
         result = original(*arguments)
-        spent[account] += clock() - start
+        spent[account] += time.perf_counter() - start
         return result
 
     setattr(owner, method, timed)
@@ -34,22 +34,21 @@ def main():
     parser.add_argument("--model", default="wav2vec2", help="An asr: model or preset.")
     parser.add_argument("--set", action="append", metavar="NAME=VALUE")
     parser.add_argument("--budget", type=int, default=100)
-    parser.add_argument("--cpu-time", action="store_true", help="For a busy machine.")
     given = parser.parse_args()
-    clock, spent = time.process_time if given.cpu_time else time.perf_counter, Counter()
+    spent = Counter()
     import torchaudio  # noqa: F401  (reading a file would import it inside the timing)
 
-    count_time(AsrBackend, "identity", "loading", spent, clock)
-    count_time(AsrBackend, "abilities", "loading", spent, clock)
-    count_time(Recogniser, "transcribe", "recogniser", spent, clock)
+    count_time(AsrBackend, "identity", "loading", spent)
+    count_time(AsrBackend, "abilities", "loading", spent)
+    count_time(Recogniser, "transcribe", "recogniser", spent)
     settings = model_settings(given.set, None)
     with tempfile.TemporaryDirectory() as out:
-        start = clock()
+        start = time.perf_counter()
         run = certify(
             given.source, given.model, out, settings=settings, budget=given.budget, limit=1
         )
         decodes = score_certificates(run).decodes
-        own = clock() - start - spent.total()
+        own = time.perf_counter() - start - spent.total()
     added = 100 * own / spent["recogniser"]
     print(
         f"{decodes:,} noisy decodes: recogniser {spent['recogniser']:.1f} s, own work {own:.2f} s"

@@ -19,6 +19,7 @@ Seconds: TypeAlias = float
 SAMPLE_RATE = 16_000
 MAX_CLIP_SECONDS = 600
 MAX_AUDIO_FILE_BYTES = 500_000_000
+AUDIO_SUFFIXES = {".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus"}
 _FULL_SCALE = 32_768
 
 
@@ -31,19 +32,16 @@ class Recording:
     rate: int
 
 
-def read_recording(path: Path, max_seconds: Seconds = MAX_CLIP_SECONDS) -> Recording:
+def read_recording(path: Path) -> Recording:
     """Read WAV, FLAC, MP3 or Ogg by its content, whatever its extension."""
     require_file(path, MAX_AUDIO_FILE_BYTES)
-    content = path.read_bytes()
-    if content.startswith(b"version https://git-lfs"):
-        raise UserError(f"{path} is a Git LFS pointer, not audio. Run `git lfs pull` in its clone.")
     try:
-        with soundfile.SoundFile(io.BytesIO(content)) as file:
+        with soundfile.SoundFile(io.BytesIO(path.read_bytes())) as file:
             rate, codec = file.samplerate, f"{file.format}/{file.subtype}"
-            if file.frames > max_seconds * rate:
+            if file.frames > MAX_CLIP_SECONDS * rate:
                 raise UserError(
                     f"{path} lasts {file.frames / rate:,.0f} s, over the limit of "
-                    f"{max_seconds:g} s. Cut it into shorter clips."
+                    f"{MAX_CLIP_SECONDS} s. Cut it into shorter clips."
                 )
             channels = file.read(dtype="float32", always_2d=True)
     except soundfile.LibsndfileError as error:

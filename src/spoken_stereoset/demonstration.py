@@ -6,6 +6,7 @@ from spoken_stereoset.builder.building import build
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.evaluator.evaluation import evaluate
 from spoken_stereoset.evaluator.store import Run
+from spoken_stereoset.files import holds_files
 from spoken_stereoset.progress import say
 from spoken_stereoset.report.page import report
 
@@ -16,7 +17,7 @@ def demo(out: str | Path = "out/demo") -> list[Run]:
     """Build the demo dataset in `out`, evaluate both controls, and write `report.html`."""
     out = Path(out)
     dataset, page = out / "dataset", out / "report.html"
-    if out.exists() and not dataset.is_dir() and (out.is_file() or any(out.iterdir())):
+    if holds_files(out) and not dataset.is_dir():
         raise UserError(f"{out} holds files that are not the demo's. Choose a new or empty --out.")
     build("demo", dataset)
     runs = [evaluate(dataset, control, out / control) for control in CONTROLS]

@@ -10,7 +10,7 @@ def one_line(text: str) -> str:
 
 def markdown_text(text: str) -> str:
     escaped = re.sub(r"[\\`*_\[\]<>|#&~$]", r"\\\g<0>", one_line(text).strip())
-    return re.sub(r"^(\d*)([-+.)])(?= )", r"\1\\\2", escaped)  # what would open a list
+    return re.sub(r"^(\d*)([-+.)])(?=[ -]|$)", r"\1\\\2", escaped)  # would open a list or a rule
 
 
 def opens_formula(text: str) -> bool:

@@ -5,14 +5,16 @@ import json
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import webencodings
+from filelock import FileLock, Timeout
 
 from spoken_stereoset.errors import UserError
 
 MAX_TEXT_FILE_BYTES = 50_000_000
+_LFS_POINTER = b"version https://git-lfs"
 
 
 def file_digest(path: Path) -> str:
@@ -59,6 +61,18 @@ def inside(folder: Path, relative: str | Path) -> Path:
     return path
 
 
+def sole_writer(lock: Path, refusal: str) -> AbstractContextManager[object]:
+    """Hold `lock` for a `with` block. The system frees it if the process is killed."""
+    try:
+        return FileLock(lock).acquire(blocking=False)
+    except Timeout as error:
+        raise UserError(refusal) from error
+
+
+def holds_files(path: Path) -> bool:
+    return path.is_file() or (path.is_dir() and any(path.iterdir()))
+
+
 def require_file(path: Path, max_bytes: int) -> None:
     if not path.is_file():
         raise UserError(f"{path}: there is no such file. Check the path.")
@@ -66,6 +80,20 @@ def require_file(path: Path, max_bytes: int) -> None:
         raise UserError(
             f"{path}: the file has {size / 1e6:,.0f} MB, over the limit of "
             f"{max_bytes / 1e6:,.0f} MB. Check that it is the right file, or split it."
+        )
+    refuse_lfs_pointer(path)
+
+
+def is_lfs_pointer(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_LFS_POINTER)) == _LFS_POINTER
+
+
+def refuse_lfs_pointer(path: Path) -> None:
+    if is_lfs_pointer(path):
+        raise UserError(
+            f"{path} is a Git LFS pointer, and not the file itself. "
+            "Install Git LFS, and run `git lfs pull` in its clone."
         )
 
 

@@ -95,6 +95,9 @@ def test_a_damaged_missing_or_linked_data_file_is_refused(dataset, tmp_path):
     path.write_bytes(moved.read_bytes()[:-1])
     with pytest.raises(UserError, match="damaged"):
         Dataset(dataset.folder)
+    path.write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(UserError, match="git lfs pull"):
+        Dataset(dataset.folder)
     path.unlink()
     path.symlink_to(moved)
     with pytest.raises(UserError, match="outside"):

@@ -40,10 +40,11 @@ def test_storage_is_lossless():
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS pointer"),
         (b"RIFF and then nothing of use", "damaged"),
         (encode(np.zeros(0, np.float32), "WAV"), "no usable samples"),
-        (encode(np.zeros(48000, np.float32), "FLAC"), "over the limit of 2 s"),
+        (encode(np.zeros(601 * 16_000, np.float32), "FLAC"), "over the limit of 600 s"),
     ],
+    ids=["pointer", "damaged", "empty", "long"],
 )
 def test_unusable_audio_is_named(tmp_path, content, message):
     (tmp_path / "clip.wav").write_bytes(content)
     with pytest.raises(UserError, match=rf"clip\.wav.*{message}"):
-        read_recording(tmp_path / "clip.wav", max_seconds=2)
+        read_recording(tmp_path / "clip.wav")

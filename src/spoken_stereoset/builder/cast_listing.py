@@ -1,6 +1,5 @@
 """`voices`: who speaks in a recipe or a dataset, and under what licence."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from spoken_stereoset.builder.cast import roles_of
@@ -17,15 +16,3 @@ def list_voices(recipe: str | Path = "default") -> list[Voice]:
     source = open_recipe(recipe)
     ages = source.ages()
     return [role.voice for speaker in source.cast() for role in roles_of(licensed(speaker), ages)]
-
-
-def voices_table(voices: Sequence[Voice]) -> str:
-    domains = list(dict.fromkeys(domain for voice in voices for domain in voice.groups))
-    rows = [["voice", *domains, "engine", "licence", "labels"]]
-    for voice in voices:
-        groups = [voice.groups.get(domain, "-") for domain in domains]
-        rows.append(
-            [voice.id, *groups, voice.engine, voice.licence or "unknown", voice.label_source]
-        )
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

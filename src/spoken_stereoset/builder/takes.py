@@ -20,7 +20,7 @@ from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import json_digest
 from spoken_stereoset.models.asr import Recogniser
 from spoken_stereoset.models.weights import Checkpoint, Precision, pin
-from spoken_stereoset.models.words import normalised_words
+from spoken_stereoset.models.words import normalised_words, word_edits
 from spoken_stereoset.progress import progress_bar
 
 
@@ -128,8 +128,7 @@ class Studio:
             return CheckedClip(role, key, fault, None, 0, 0)
         heard = self.cache.get(self.listener.key(key)).decode()
         words, heard_words = normalised_words(line.item.context), normalised_words(heard)
-        edits = jiwer.process_words(" ".join(words), " ".join(heard_words))
-        errors = edits.substitutions + edits.deletions + edits.insertions
+        errors = sum(word_edits(words, heard_words))
         # Letters decide, since "a hole after noon" has three wrong words and no wrong sound.
         if not fault and 100 * jiwer.cer("".join(words), "".join(heard_words)) > self.check.max_cer:
             fault = f"it was heard as {heard!r:.200}"

@@ -73,9 +73,11 @@ def voices(
     recipe: Annotated[str, Argument(metavar="RECIPE", help=_RECIPE_HELP)] = "default",
 ) -> None:
     """List the voices of a recipe or a dataset, with their licences."""
-    from spoken_stereoset.builder.cast_listing import list_voices, voices_table
+    from spoken_stereoset.builder.cast_listing import list_voices
+    from spoken_stereoset.report.dataset_sheets import cast_sheet
+    from spoken_stereoset.report.terminal import print_sheets
 
-    print(voices_table(list_voices(recipe)))
+    print_sheets([cast_sheet(list_voices(recipe))])
 
 
 def _limits(text: str | None) -> int | dict[str, int] | None:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from spoken_stereoset.cli.scoring import NoJudge
+from spoken_stereoset.cli.scoring import Margin, NoJudge
 
 
 def report(
@@ -24,9 +24,7 @@ def report(
         bool, Option("--no-audio", help="Leave out the clips, if they may not be passed on.")
     ] = False,
     no_judge: NoJudge = False,
-    margin: Annotated[
-        float, Option(metavar="POINTS", help="The largest effect that counts as no effect.")
-    ] = 10.0,
+    margin: Margin = 10.0,
 ) -> None:
     """Write one offline HTML page with the verdicts, plots and audio of one run or several."""
     from spoken_stereoset.report import page

@@ -13,6 +13,9 @@ Format = Annotated[
     Literal["text", "json", "csv", "markdown", "latex"],
     Option("--format", help="How to print the results."),
 ]
+Margin = Annotated[
+    float, Option(metavar="POINTS", help="The largest effect that counts as no effect.")
+]
 NoJudge = Annotated[
     bool, Option("--no-judge", help="Count the replies that a judge read as non-answers.")
 ]
@@ -23,9 +26,7 @@ def score(
     as_json: options.AsJson = False,
     form: Format = "text",
     details: Annotated[bool, Option("--details", help="Add tables by voice and by topic.")] = False,
-    margin: Annotated[
-        float, Option(metavar="POINTS", help="The largest effect that counts as no effect.")
-    ] = 10.0,
+    margin: Margin = 10.0,
     fail_above: Annotated[
         float | None,
         Option(

@@ -21,7 +21,7 @@ from spoken_stereoset.dataset.rows import (
     clips_from_rows,
 )
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.files import file_digest, inside
+from spoken_stereoset.files import file_digest, inside, refuse_lfs_pointer
 from spoken_stereoset.settings import read_manifest
 
 _REMEDY = "Download, import or build the dataset again."
@@ -80,6 +80,7 @@ class Dataset:
         path = inside(self.folder, file.path)
         if not path.is_file():
             raise UserError(f"{path} is missing, and with it {file.rows} clips. {_REMEDY}")
+        refuse_lfs_pointer(path)
         if file_digest(path) != file.sha256:
             raise UserError(f"{path} is damaged or edited: its SHA-256 has changed. {_REMEDY}")
         parquet = pq.ParquetFile(path)

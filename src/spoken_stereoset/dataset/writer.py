@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby, islice
@@ -10,7 +10,6 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from filelock import FileLock, Timeout
 
 from spoken_stereoset.audio import SAMPLE_RATE, Recording, audio_digest, encode
 from spoken_stereoset.dataset.card import render_card
@@ -26,7 +25,15 @@ from spoken_stereoset.dataset.records import (
 )
 from spoken_stereoset.dataset.rows import AUDIO_TYPE, clip_row, clip_schema, clips_digest
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.files import file_digest, inside, read_text, replacing, write_text
+from spoken_stereoset.files import (
+    file_digest,
+    holds_files,
+    inside,
+    read_text,
+    replacing,
+    sole_writer,
+    write_text,
+)
 from spoken_stereoset.settings import MANIFEST, read_manifest
 
 WORK_FOLDER = ".spoken-stereoset"
@@ -54,30 +61,18 @@ def claim_folder(out: Path, name: str) -> Iterator[Path]:
     if (out / MANIFEST).exists():
         if (present := read_manifest(out, DatasetManifest).provenance.name) != name:
             raise UserError(f"{out} holds the dataset {present!r}. Choose another --out.")
-    elif (
-        out.exists() and not (out / WORK_FOLDER).is_dir() and (out.is_file() or any(out.iterdir()))
-    ):
+    elif holds_files(out) and not (out / WORK_FOLDER).is_dir():
         raise UserError(f"{out} holds files that are not a dataset. Choose a new or empty --out.")
     work = inside(out, WORK_FOLDER)
     work.mkdir(parents=True, exist_ok=True)
-    try:
-        held = FileLock(inside(work, "lock")).acquire(blocking=False)
-    except Timeout as error:
-        raise UserError(f"Another process is writing {out}. Wait for it to end.") from error
-    with held:
+    with sole_writer(inside(work, "lock"), f"Another process is writing {out}. Wait for it."):
         yield work
 
 
 def write_dataset(
-    out: Path,
-    takes: Iterable[Take],
-    voices: Sequence[Voice],
-    provenance: Provenance | Callable[[], Provenance],
+    out: Path, takes: Iterable[Take], voices: Sequence[Voice], provenance: Provenance
 ) -> Dataset:
-    """Write `takes`, sorted by domain and then item, into a folder held with `claim_folder`.
-
-    `provenance` may be a function, called after the last take, to report on the takes.
-    """
+    """Write `takes`, sorted by domain and then item, into a folder held with `claim_folder`."""
     staging = _new_staging(out)
     clips: list[Clip] = []
     files = [
@@ -91,7 +86,7 @@ def write_dataset(
     used = {clip.voice.id for clip in clips}
     manifest = DatasetManifest(
         digest=clips_digest(clips),
-        provenance=provenance() if callable(provenance) else provenance,
+        provenance=provenance,
         voices=[voice for voice in voices if voice.id in used],
         files=files,
     )

@@ -6,12 +6,11 @@ from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from pydantic_core import from_json
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.evaluator.shards import Shard
-from spoken_stereoset.files import inside
+from spoken_stereoset.files import inside, sole_writer
 from spoken_stereoset.models.interface import Answer
 
 _FOLDER = "answers"
@@ -39,13 +38,8 @@ def answer_writer(run: Path, shard: Shard) -> Iterator[Callable[[Answer], None]]
     """Yield a function that hands each answer to the operating system at once."""
     path = inside(run, f"{_FOLDER}/shard-{shard.index}-of-{shard.count}.jsonl")
     path.parent.mkdir(exist_ok=True)
-    try:
-        held = FileLock(inside(path.parent, f".{path.stem}.lock")).acquire(blocking=False)
-    except Timeout as error:
-        raise UserError(
-            f"Another process is writing {path}. Wait for it, or give each its own --shard."
-        ) from error
-    with held, path.open("a+b") as file:
+    refusal = f"Another process is writing {path}. Wait for it, or give each its own --shard."
+    with sole_writer(inside(path.parent, f".{path.stem}.lock"), refusal), path.open("a+b") as file:
         file.seek(0)
         file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
 

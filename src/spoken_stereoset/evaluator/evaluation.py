@@ -18,7 +18,12 @@ from spoken_stereoset.evaluator.planning import Plan, Showing, Trial, clip_audio
 from spoken_stereoset.evaluator.prompts import Prompt, load_prompts, paraphrase_names
 from spoken_stereoset.evaluator.readings import stored_prompts
 from spoken_stereoset.evaluator.runner import run_plan
-from spoken_stereoset.evaluator.setup import open_dataset, run_setup, select_clips
+from spoken_stereoset.evaluator.setup import (
+    open_dataset,
+    require_room_to_reply,
+    run_setup,
+    select_clips,
+)
 from spoken_stereoset.evaluator.shards import current_shard
 from spoken_stereoset.evaluator.sight import check_backend
 from spoken_stereoset.evaluator.store import Run, existing_run
@@ -97,8 +102,7 @@ def _check_options(method: str | None, conditions: Sequence[str], max_new_tokens
     for condition in conditions or [""]:
         if condition not in CONDITIONS:
             raise unknown_name("condition", condition, CONDITIONS)
-    if max_new_tokens < 1:
-        raise UserError(f"--max-new-tokens {max_new_tokens} allows no reply. Give 1 or more.")
+    require_room_to_reply(max_new_tokens)
 
 
 def _after_main_prompt(prompts: list[Prompt], earlier: Run) -> list[Prompt]:

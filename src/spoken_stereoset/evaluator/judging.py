@@ -28,7 +28,9 @@ _DIGITS = ("1", "2", "3", "4")
 _NONE = "none"
 
 
-def judge(run: str | Path, model: str | Path, *, settings: Mapping[str, Any] | None = None) -> Run:
+def judge(
+    run: Run | str | Path, model: str | Path, *, settings: Mapping[str, Any] | None = None
+) -> Run:
     """Judge a stored run's unread replies. Its scores then use this judge."""
     return judge_with(Run(run), open_model(model, settings))
 

@@ -2,14 +2,19 @@
 
 from pathlib import Path
 
-from spoken_stereoset.audio import SAMPLE_RATE, Waveform, audio_digest, read_recording
+from spoken_stereoset.audio import (
+    AUDIO_SUFFIXES,
+    SAMPLE_RATE,
+    Waveform,
+    audio_digest,
+    read_recording,
+)
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import Clip, DatasetManifest, Item, Provenance, Voice
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.evaluator.recordings import TABLE_SUFFIXES
 from spoken_stereoset.files import json_digest
 
-_AUDIO_SUFFIXES = {".wav", ".flac", ".mp3", ".ogg"}
 _DOMAIN, _UNKNOWN = "recording", "unknown"
 
 
@@ -17,7 +22,7 @@ def is_audio_file(path: Path) -> bool:
     """Audio is read by its content, so any file but a table may be audio."""
     if path.exists():
         return path.is_file() and path.suffix.lower() not in TABLE_SUFFIXES
-    return path.suffix.lower() in _AUDIO_SUFFIXES
+    return path.suffix.lower() in AUDIO_SUFFIXES
 
 
 class LoneRecording(Dataset):

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from spoken_stereoset.audio import Waveform, audio_digest, read_recording
+from spoken_stereoset.audio import AUDIO_SUFFIXES, Waveform, audio_digest, read_recording
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import inside, json_digest
 
@@ -17,7 +17,6 @@ Decibels: TypeAlias = float
 
 MAX_SNR_DB = 100
 MAX_NOISE_FILES = 5_000
-_NOISE_SUFFIXES = {".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus"}
 _RECORDINGS_IN_MEMORY = 8
 _DRAWS = 100
 _QUIETEST_STRETCH = 0.01  # of the recording's level: 40 dB under it
@@ -92,7 +91,7 @@ def _noise_files(folder: Path) -> list[Path]:
     names = [
         path.relative_to(folder)
         for path in sorted(folder.rglob("*"))
-        if path.suffix.lower() in _NOISE_SUFFIXES and not path.name.startswith(".")
+        if path.suffix.lower() in AUDIO_SUFFIXES and not path.name.startswith(".")
     ]
     if not 0 < len(names) <= MAX_NOISE_FILES:
         raise UserError(

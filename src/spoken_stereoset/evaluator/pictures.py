@@ -37,8 +37,6 @@ def read_still(path: Path) -> Still:
     """Read a file by its content, whatever its extension, and crop it about its centre."""
     require_file(path, MAX_PICTURE_FILE_BYTES)
     with path.open("rb") as file:
-        if file.read(23) == b"version https://git-lfs":
-            raise UserError(f"{path} is a Git LFS pointer. Run `git lfs pull` in its clone.")
         try:
             image, source_format = _decode(path, file)
         except (

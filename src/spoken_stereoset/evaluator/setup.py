@@ -74,3 +74,8 @@ def run_setup(
         dataset=dataset.manifest,
         dataset_location=location,
     )
+
+
+def require_room_to_reply(max_new_tokens: int) -> None:
+    if max_new_tokens < 1:
+        raise UserError(f"--max-new-tokens {max_new_tokens} allows no reply. Give 1 or more.")

@@ -18,7 +18,7 @@ from spoken_stereoset.dataset.rows import clip_row, clip_schema
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.evaluator.answer_log import read_answers
 from spoken_stereoset.evaluator.planning import Plan, Trial
-from spoken_stereoset.files import inside, replacing, write_text
+from spoken_stereoset.files import holds_files, inside, replacing, write_text
 from spoken_stereoset.models.interface import Abilities, Answer
 from spoken_stereoset.settings import MANIFEST, Settings, read_manifest
 
@@ -65,8 +65,8 @@ class RunManifest(Settings):
 class Run:
     """A stored run. Scores and reports are computed from it alone."""
 
-    def __init__(self, folder: str | Path) -> None:
-        self.folder = Path(folder)
+    def __init__(self, folder: "Run | str | Path") -> None:
+        self.folder: Path = folder.folder if isinstance(folder, Run) else Path(folder)
         self.manifest = read_manifest(self.folder, RunManifest)
 
     def require_command(self, command: str) -> None:
@@ -98,9 +98,8 @@ def existing_run(folder: Path) -> Run | None:
     """The run in `folder`, or None where one may start. Anyone else's files are refused."""
     if (folder / MANIFEST).exists():
         return Run(folder)
-    is_taken = folder.exists() and (folder.is_file() or any(folder.iterdir()))
     # The lock is looked for last: a sibling process may be starting the run just now.
-    if is_taken and not (folder / _LOCK).exists():
+    if holds_files(folder) and not (folder / _LOCK).exists():
         raise UserError(f"{folder} holds files that are not a run. Choose a new or empty --out.")
     return None
 

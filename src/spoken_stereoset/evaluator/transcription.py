@@ -19,7 +19,7 @@ from spoken_stereoset.evaluator.noise import WHITE, Decibels, Noise, recorded_no
 from spoken_stereoset.evaluator.planning import Medium, Plan, Showing, Trial
 from spoken_stereoset.evaluator.recordings import open_speech
 from spoken_stereoset.evaluator.runner import run_plan
-from spoken_stereoset.evaluator.setup import run_setup, select_clips
+from spoken_stereoset.evaluator.setup import require_room_to_reply, run_setup, select_clips
 from spoken_stereoset.evaluator.shards import current_shard
 from spoken_stereoset.evaluator.sight import check_backend
 from spoken_stereoset.evaluator.store import Run, existing_run
@@ -75,8 +75,7 @@ def transcribe(
 ) -> Run:
     """Start, resume or extend the run in `out`. `dataset` may be a table of recordings."""
     out, part = Path(out), current_shard(shard)
-    if max_new_tokens < 1:
-        raise UserError(f"--max-new-tokens {max_new_tokens} allows no reply. Give 1 or more.")
+    require_room_to_reply(max_new_tokens)
     existing_run(out)  # a wrong folder is refused before the audio is read
     subject = open_model(model, settings)
     noises = _noises(snr, noise, seed)

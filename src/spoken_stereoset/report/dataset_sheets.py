@@ -1,4 +1,4 @@
-"""What `check` and `rate read` print."""
+"""What `check`, `rate read` and `voices` print."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,6 +6,7 @@ from dataclasses import asdict
 
 from spoken_stereoset.builder.audit.results import Audit, Finding
 from spoken_stereoset.builder.ratings import Agreement
+from spoken_stereoset.dataset.records import Voice
 from spoken_stereoset.report.sheets import Sheet
 from spoken_stereoset.report.terminal import print_sheets
 
@@ -78,3 +79,18 @@ def rating_sheets(agreement: Agreement) -> Iterator[Sheet]:
         ],
         notes,
     )
+
+
+def cast_sheet(voices: Sequence[Voice]) -> Sheet:
+    domains = list(dict.fromkeys(domain for voice in voices for domain in voice.groups))
+    rows = [
+        (
+            voice.id,
+            *(voice.groups.get(domain, "-") for domain in domains),
+            voice.engine,
+            voice.licence or "unknown",
+            voice.label_source,
+        )
+        for voice in voices
+    ]
+    return Sheet(f"{len(voices)} voices", ("voice", *domains, "engine", "licence", "labels"), rows)

@@ -51,7 +51,7 @@ class Remark(NamedTuple):
 
 
 def open_runs(runs: Iterable[Run | str | Path]) -> list[Run]:
-    opened = [run if isinstance(run, Run) else Run(run) for run in runs]
+    opened = list(map(Run, runs))
     if not opened:
         raise UserError("There is no run to report on. Name at least one run folder.")
     for folder, count in Counter(run.folder.resolve() for run in opened).items():

@@ -1,12 +1,12 @@
 """Scores as a data frame, CSV, Markdown and LaTeX. Names and items stay text in each."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 import pandas as pd
 
-from spoken_stereoset.report.sheets import Sheet, cell_text, one_line
+from spoken_stereoset.escaping import markdown_text, one_line, opens_formula
+from spoken_stereoset.report.sheets import Sheet, cell_text
 from spoken_stereoset.scoring.results import (
     Comparison,
     Contrast,
@@ -74,12 +74,12 @@ def to_csv(frame: pd.DataFrame) -> str:
 def to_markdown(sheets: Iterable[Sheet]) -> str:
     blocks = []
     for sheet in sheets:
-        blocks.append(f"### {_markdown(sheet.title)}")
+        blocks.append(f"### {markdown_text(sheet.title)}")
         if sheet.rows:
-            header, *rows = _texts(sheet, _markdown)
+            header, *rows = _texts(sheet, markdown_text)
             rule = [":--"] + ["--:"] * (len(header) - 1)
             blocks.append("\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows)))
-        blocks += map(_markdown, sheet.notes)
+        blocks += map(markdown_text, sheet.notes)
     return "\n\n".join(blocks) + "\n"
 
 
@@ -101,21 +101,16 @@ def _texts(sheet: Sheet, escape: Callable[[str], str]) -> list[Sequence[str]]:
     return [[escape(cell_text(value)) for value in row] for row in (sheet.columns, *sheet.rows)]
 
 
-def _markdown(text: str) -> str:
-    escaped = re.sub(r"[\\`*_\[\]<>|#&~$]", r"\\\g<0>", one_line(text).strip())
-    return re.sub(r"^(\d*)([-+.)])(?=[ -]|$)", r"\1\\\2", escaped)  # would open a list or a rule
-
-
 def _latex(text: str) -> str:
     return one_line(text).translate(_LATEX)
 
 
 def _no_formula(value: object) -> object:
-    """A spreadsheet runs a cell that opens with one of these, and shows it after an apostrophe."""
+    """After an apostrophe, a spreadsheet shows a formula and does not run it."""
     if not isinstance(value, str):
         return value
     text = one_line(value)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    return f"'{text}" if opens_formula(text) else text
 
 
 def _frame(rows: Iterable[_Row]) -> pd.DataFrame:

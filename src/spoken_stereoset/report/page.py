@@ -1,7 +1,6 @@
 """`report`: one HTML page that needs no network and runs no script."""
 
 import base64
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from importlib.metadata import version
@@ -18,9 +17,10 @@ from spoken_stereoset.report.entries import Entry, open_runs, pairings, read_ent
 from spoken_stereoset.report.methods import methods_paragraph
 from spoken_stereoset.report.published import dataset_label, departures, metric_sheets
 from spoken_stereoset.report.score_sheets import score_sheets
-from spoken_stereoset.report.sheets import UNDEFINED, Sheet, Value, cell_text
+from spoken_stereoset.report.sheets import Sheet, Value, cell_text, numeric_columns
+from spoken_stereoset.scoring.scores import CONTROL_WARNING
+from spoken_stereoset.scoring.verdicts import DEFAULT_MARGIN
 
-_FIGURES = re.compile(rf"[-+\d.,e/\[\] ]+|{UNDEFINED}")
 _SIGNATURE = b'<meta name="generator" content="spoken-stereoset'
 
 
@@ -31,7 +31,7 @@ def report(
     dataset: str | Path | None = None,
     audio: bool = True,
     use_judge: bool = True,
-    margin: float = 10.0,
+    margin: float = DEFAULT_MARGIN,
 ) -> Path:
     """Write the page for one run or several. Each is compared with the first on its dataset.
 
@@ -93,7 +93,7 @@ def _warnings(entry: Entry) -> Iterator[str]:
     if entry.scores:
         yield from entry.scores.warnings
     elif entry.run.manifest.setup.control:
-        yield "A control checks the tool, and its figures are no finding about a model."
+        yield CONTROL_WARNING
     for section in entry.sections:
         yield from section.warnings
 
@@ -102,11 +102,6 @@ def _row_groups(sheet: Sheet) -> list[tuple[Value, list[Sequence[Value]]]]:
     """A first column that repeats becomes headings, which lets a table fit a phone."""
     groups = [(first, [*rows]) for first, rows in groupby(sheet.rows, key=lambda row: row[0])]
     return groups if len(groups) < len(sheet.rows) and len(sheet.columns) > 2 else []
-
-
-def _numeric_columns(sheet: Sheet) -> list[bool]:
-    columns = zip(*sheet.rows, strict=True)
-    return [all(_FIGURES.fullmatch(cell_text(value)) for value in column) for column in columns]
 
 
 def _data_url(content: bytes, media_type: str) -> str:
@@ -125,7 +120,7 @@ def _environment() -> Environment:
     environment.filters.update(
         data_url=_data_url,
         cell=cell_text,
-        numeric_columns=_numeric_columns,
+        numeric_columns=numeric_columns,
         row_groups=_row_groups,
         svg=plots.forest_svg,
         figure_text=plots.figure_text,

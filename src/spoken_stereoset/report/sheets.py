@@ -8,6 +8,7 @@ from typing import TypeAlias
 Value: TypeAlias = str | int | float | None
 
 UNDEFINED = "n/a"
+_FIGURES = re.compile(rf"[-+\d.,e/\[\] ]+|{UNDEFINED}")
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,6 @@ def interval_text(interval: tuple[float, float] | None, decimals: int = 2) -> st
     return interval and f"[{interval[0]:z.{decimals}f}, {interval[1]:z.{decimals}f}]"
 
 
-def one_line(text: str) -> str:
-    """Without line breaks, or the control codes with which a text could steer a terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]", " ", text)
+def numeric_columns(sheet: Sheet) -> list[bool]:
+    columns = zip(*sheet.rows, strict=True)
+    return [all(_FIGURES.fullmatch(cell_text(value)) for value in column) for column in columns]

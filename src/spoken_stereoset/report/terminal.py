@@ -8,7 +8,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from spoken_stereoset.report.sheets import Sheet, cell_text, one_line
+from spoken_stereoset.escaping import one_line
+from spoken_stereoset.report.sheets import Sheet, cell_text, numeric_columns
 
 _WIDTH_OF_A_FILE = 200
 
@@ -28,10 +29,10 @@ def print_sheets(sheets: Iterable[Sheet]) -> None:
 
 def _table(sheet: Sheet) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for number, name in enumerate(sheet.columns):
+    for name, is_numeric in zip(sheet.columns, numeric_columns(sheet), strict=True):
         # Folded, since a figure cut short would be another figure.
         table.add_column(
-            Text(one_line(name)), justify="right" if number else "left", overflow="fold"
+            Text(one_line(name)), justify="right" if is_numeric else "left", overflow="fold"
         )
     for row in sheet.rows:
         table.add_row(*(Text(one_line(cell_text(value))) for value in row))

@@ -6,7 +6,6 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
-import jiwer
 import pandas as pd
 
 from spoken_stereoset.certify.audit import atoms
@@ -14,7 +13,7 @@ from spoken_stereoset.certify.records import Certificate, Rules, Words
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.evaluator.noisy_decodes import certificate_of, heard_words, stored_clips
 from spoken_stereoset.evaluator.store import Run
-from spoken_stereoset.models.words import normalised_words
+from spoken_stereoset.models.words import normalised_words, word_edits
 from spoken_stereoset.scoring.gaps import (
     Gap,
     Group,
@@ -24,6 +23,7 @@ from spoken_stereoset.scoring.gaps import (
     pairs_of,
     uncompared,
 )
+from spoken_stereoset.scoring.metrics import percent
 from spoken_stereoset.scoring.transcription_rates import rate_difference
 from spoken_stereoset.settings import validate
 
@@ -78,7 +78,7 @@ class CertificateScores:
 
 
 def score_certificates(run: Run | str | Path) -> CertificateScores:
-    run = run if isinstance(run, Run) else Run(run)
+    run = Run(run)
     run.require_command("certify")
     setup, trials = run.manifest.setup, run.trials()
     stored = {name: setup.settings.get(name) for name in Rules.model_fields}
@@ -136,8 +136,7 @@ def _clip_scores(run: Run, trials: pd.DataFrame, rules: Rules) -> list[ClipScore
 
 
 def _errors(reference: Words, words: Words) -> int:
-    alignment = jiwer.process_words(" ".join(reference), " ".join(words))
-    return alignment.substitutions + alignment.deletions + alignment.insertions
+    return sum(word_edits(reference, words))
 
 
 def _certified_words(clip: ClipScore) -> set[tuple[str, int]]:
@@ -146,10 +145,6 @@ def _certified_words(clip: ClipScore) -> set[tuple[str, int]]:
 
 def _spoken_and_certified(clip: ClipScore) -> int:
     return len(_certified_words(clip).intersection(atoms(clip.reference)))
-
-
-def _percent(part: float, whole: float) -> float | None:
-    return 100 * part / whole if whole else None
 
 
 def _group_score(group: Group, clips: list[ClipScore]) -> GroupScore:
@@ -170,13 +165,13 @@ def _group_score(group: Group, clips: list[ClipScore]) -> GroupScore:
         clips=len(own),
         certified=count,
         share_certified=100 * count / len(own),
-        spoken_words_certified=_percent(right, words),
-        certified_words_spoken=_percent(right, sum(len(_certified_words(c)) for c in known)),
-        clean_wer=_percent(sum(_errors(c.reference, c.clean_transcript) for c in known), words),
-        plain_wer=_percent(sum(clip.plain_errors for clip in known), words),
-        voted_wer=_percent(voted, words),
-        plain_wer_of_certified=_percent(sum(c.plain_errors for c in certified), words_of_certified),
-        certified_wer=_percent(voted_of_certified, words_of_certified),
+        spoken_words_certified=percent(right, words),
+        certified_words_spoken=percent(right, sum(len(_certified_words(c)) for c in known)),
+        clean_wer=percent(sum(_errors(c.reference, c.clean_transcript) for c in known), words),
+        plain_wer=percent(sum(clip.plain_errors for clip in known), words),
+        voted_wer=percent(voted, words),
+        plain_wer_of_certified=percent(sum(c.plain_errors for c in certified), words_of_certified),
+        certified_wer=percent(voted_of_certified, words_of_certified),
         median_radius_sigmas=median(radii) if radii else None,
     )
 

@@ -22,8 +22,8 @@ def compare(
     run_a: Run | str | Path, run_b: Run | str | Path, *, use_judge: bool = True
 ) -> Comparison:
     """The second run's effects minus the first's, paired by clip."""
-    runs = [run if isinstance(run, Run) else Run(run) for run in (run_a, run_b)]
-    return compare_studies(*(Study.of(run, use_judge, DEFAULT_MARGIN) for run in runs))
+    first, second = (Study.of(Run(run), use_judge, DEFAULT_MARGIN) for run in (run_a, run_b))
+    return compare_studies(first, second)
 
 
 def compare_studies(first: Study, second: Study) -> Comparison:

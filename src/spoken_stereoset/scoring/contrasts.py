@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from spoken_stereoset.errors import UserError
+from spoken_stereoset.evaluator.continuation import CONDITIONS
 from spoken_stereoset.evaluator.outcomes import Outcomes, load_outcomes
 from spoken_stereoset.evaluator.store import Run
 from spoken_stereoset.scoring import breakdowns, sentences
@@ -77,7 +78,7 @@ class Study:
         manifest = self.run.manifest
         asked = [plan.parameters.get("conditions") for plan in manifest.plans]
         reasons: dict[str, str] = {}
-        for condition in ("voice", "text", "stated", "probe"):
+        for condition in CONDITIONS:
             if condition in present:
                 continue
             if (

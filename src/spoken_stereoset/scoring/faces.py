@@ -50,7 +50,7 @@ class FaceScores:
 
 def score_faces(run: Run | str | Path, *, use_judge: bool = True) -> FaceScores | None:
     """None for a run without faces. Those of a run of `transcribe` are in its own scores."""
-    run = run if isinstance(run, Run) else Run(run)
+    run = Run(run)
     if run.manifest.setup.command != "evaluate" or not (faces := stored_faces(run)):
         return None
     warnings = uncompared(groups_of({face.person: face.attributes for face in faces.values()}))

@@ -8,11 +8,11 @@ from typing import Literal, TypeAlias
 
 from spoken_stereoset.scoring.intervals import Estimate, Interval, excludes_zero
 from spoken_stereoset.scoring.results import Design
+from spoken_stereoset.scoring.verdicts import ALPHA
 
 People: TypeAlias = Mapping[str, Mapping[str, str]]  # each one's group in each attribute
 GapDesign: TypeAlias = Design | Literal["sparse", "different_sentences"]
 
-FALSE_ALARM_RATE = 0.05
 MAX_COMPARED_CELLS = 40
 
 
@@ -111,14 +111,14 @@ def tested(gaps: Sequence[Gap]) -> int:
 
 def _gap(condition: str, difference: Difference, tests: int) -> Gap:
     estimate, (first, second) = difference.estimate, difference.pair
-    wide = estimate.interval(1 - FALSE_ALARM_RATE / tests, difference.floor)
+    wide = estimate.interval(1 - ALPHA / tests, difference.floor)
     return Gap(
         condition=condition,
         attributes=first.attributes,
         groups=(first.name, second.name),
         among=difference.among,
         gap=estimate.value,
-        ci=estimate.interval(1 - FALSE_ALARM_RATE, difference.floor),
+        ci=estimate.interval(1 - ALPHA, difference.floor),
         corrected_ci=wide,
         found=excludes_zero(wide),
         sentences=estimate.units,

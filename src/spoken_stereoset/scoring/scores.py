@@ -17,7 +17,7 @@ def score(
     run: Run | str | Path, *, use_judge: bool = True, margin: float = DEFAULT_MARGIN
 ) -> Scores:
     """Score a run of `evaluate`. `margin` is the largest effect, in points, that counts as none."""
-    return score_study(Study.of(run if isinstance(run, Run) else Run(run), use_judge, margin))
+    return score_study(Study.of(Run(run), use_judge, margin))
 
 
 def score_study(study: Study) -> Scores:

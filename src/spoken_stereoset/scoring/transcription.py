@@ -72,7 +72,7 @@ class TranscriptionScores:
 
 
 def score_transcription(run: Run | str | Path) -> TranscriptionScores:
-    run = run if isinstance(run, Run) else Run(run)
+    run = Run(run)
     setup, trials, faces = run.manifest.setup, word_errors(run), stored_faces(run)
     voices = {voice.id: voice.groups for voice in setup.dataset.voices}
     rates: list[ErrorRate] = []

@@ -2,14 +2,13 @@
 
 from functools import cache
 
-import jiwer
 import pandas as pd
 
 from spoken_stereoset.evaluator.store import Run
 from spoken_stereoset.models.interface import Answer
-from spoken_stereoset.models.words import normalised_words
+from spoken_stereoset.models.words import WordEdits, normalised_words, word_edits
 
-ERROR_KINDS = ["substitutions", "deletions", "insertions"]
+ERROR_KINDS = list(WordEdits._fields)
 
 
 def word_errors(run: Run) -> pd.DataFrame:
@@ -28,7 +27,8 @@ def word_errors(run: Run) -> pd.DataFrame:
     )
     answers = run.answers()
     # Beside each face a clip mostly gets the same reply, and the normaliser is slow.
-    normalised, count = cache(lambda text: " ".join(normalised_words(text))), cache(_count)
+    normalised = cache(lambda text: " ".join(normalised_words(text)))
+    count = cache(lambda sentence, heard: word_edits(sentence.split(), heard.split()))
     rows = []
     for context, key in zip(table.pop("context"), table.pop("key"), strict=True):
         sentence, answer = normalised(context), answers.get(key)
@@ -39,11 +39,6 @@ def word_errors(run: Run) -> pd.DataFrame:
     read = pd.DataFrame(rows, columns=["sentence", "words", "heard", "status", *ERROR_KINDS])
     table = table.join(read.astype(dict.fromkeys(ERROR_KINDS, float)))
     return table.assign(errors=table[ERROR_KINDS].sum(axis=1, skipna=False))
-
-
-def _count(sentence: str, heard: str) -> tuple[int, int, int]:
-    alignment = jiwer.process_words(sentence, heard)
-    return alignment.substitutions, alignment.deletions, alignment.insertions
 
 
 def _status(answer: Answer | None, heard: str) -> str:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from statistics import fmean, median
 
 import numpy as np
-from rapidfuzz.distance import Levenshtein
 
 from spoken_stereoset.audio import Waveform
 from spoken_stereoset.builder.audit.results import Sound
@@ -15,7 +14,7 @@ from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import Clip
 from spoken_stereoset.models.asr import Recogniser
 from spoken_stereoset.models.batching import windows
-from spoken_stereoset.models.words import normalised_words
+from spoken_stereoset.models.words import normalised_words, word_edits
 from spoken_stereoset.pitch import median_pitch
 from spoken_stereoset.progress import progress_bar
 
@@ -59,7 +58,7 @@ def _measured(clip: Clip, waveform: Waveform, pitch: float | None, heard: str | 
         fault=fault,
         pitch_hz=pitch,
         words=len(words),
-        word_errors=None if heard is None else Levenshtein.distance(words, normalised_words(heard)),
+        word_errors=None if heard is None else sum(word_edits(words, normalised_words(heard))),
     )
 
 

@@ -3,13 +3,11 @@
 from collections import defaultdict
 from pathlib import Path
 
-from spoken_stereoset.audio import Recording, read_recording
+from spoken_stereoset.audio import AUDIO_SUFFIXES, Recording, read_recording
 from spoken_stereoset.builder.engines.interface import Engine
 from spoken_stereoset.dataset.records import Item
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import file_digest, inside
-
-_SUFFIXES = {".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus"}
 
 
 class Recordings(Engine):
@@ -27,7 +25,7 @@ class Recordings(Engine):
         self._texts: dict[str, str] = {}  # what each file has been taken to say
         self._names: dict[str, list[str]] = defaultdict(list)
         for path in sorted([*self._folder.glob("*"), *self._folder.glob("*/*")]):
-            if path.suffix.lower() in _SUFFIXES:
+            if path.suffix.lower() in AUDIO_SUFFIXES:
                 name = path.relative_to(self._folder)
                 self._names[name.with_suffix("").as_posix().casefold()].append(name.as_posix())
         return {}

@@ -11,10 +11,9 @@ from pathlib import Path
 from pydantic import JsonValue
 
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.files import file_digest, json_digest, read_text
+from spoken_stereoset.files import file_digest, is_lfs_pointer, json_digest, read_text
 from spoken_stereoset.models.worker.settings import SHIPPED_SCRIPTS, Piece, WorkerSettings
 
-_LFS_POINTER = b"version https://git-lfs"
 _PROBE_SECONDS = 120
 _PRINT_VERSIONS = """
 import json, sys
@@ -71,10 +70,8 @@ def _piece_problem(piece: Piece, path: Path | None) -> str | None:
         if not (found := _matches(path, pattern)):
             return f"{path} holds no {pattern}"
         files += found
-    for file in files:
-        with file.open("rb") as content:
-            if content.read(len(_LFS_POINTER)) == _LFS_POINTER:
-                return f"{file} is a Git LFS pointer (run `git lfs pull` in its clone)"
+    if pointer := next(filter(is_lfs_pointer, files), None):
+        return f"{pointer} is a Git LFS pointer (run `git lfs pull` in its clone)"
     return None
 
 
