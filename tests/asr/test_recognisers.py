@@ -1,3 +1,6 @@
+import time
+
+import httpx2
 import pytest
 from factories import tone
 
@@ -93,3 +96,13 @@ def test_a_lack_of_memory_halves_the_batch_and_loses_nothing():
         batcher.map(fitting(0), [1, 2])
     with pytest.raises(RuntimeError, match="another fault"):
         Batcher(8).map(fitting(3, "another fault"), range(11))
+
+
+def test_a_cached_model_loads_without_a_network_and_without_retries(whisper, monkeypatch):
+    def unplugged(*_, **__):
+        raise httpx2.ConnectError("no network")
+
+    whisper.abilities()  # fills the cache
+    monkeypatch.setattr(httpx2.Client, "send", unplugged)
+    monkeypatch.setattr(time, "sleep", lambda _: pytest.fail("It waited to try again."))
+    assert open_model("whisper-tiny", {"device": "cpu"}).backend.abilities().max_seconds == 30

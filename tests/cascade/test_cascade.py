@@ -68,6 +68,7 @@ def make(tmp_path, monkeypatch):
         tokenizer = hf.PreTrainedTokenizerFast(
             tokenizer_object=bpe._tokenizer, eos_token="<end>", chat_template=template
         )
+        tokenizer.add_tokens(["<turn>"], special_tokens=True)
         ids = dict.fromkeys(["eos_token_id", "bos_token_id", "pad_token_id"], 0)
         sizes = SIZES | SPECIAL_SIZES.get(kind, USUAL_SIZES) | (config or {})
         config = hf.AutoConfig.for_model(
@@ -200,7 +201,8 @@ def test_the_self_check_drops_a_tree_that_is_wrong_for_the_model(make, monkeypat
 @pytest.mark.parametrize(
     ("question", "message"),
     [
-        (LikelihoodQuestion("Say.", ("It <end> is",)), "would steer"),
+        (LikelihoodQuestion("Say.", ("It <end> is",)), "control token"),
+        (LikelihoodQuestion("Say <turn>", TEXTS), "control token"),
         (LikelihoodQuestion("", TEXTS), "empty prompt"),
         (ReplyQuestion("Say.", Decoding(2000)), "holds 1,024"),
     ],

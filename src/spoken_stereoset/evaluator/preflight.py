@@ -5,18 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import softmax
 
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import Clip
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.evaluator.readings import MIN_LETTER_SHARE
 from spoken_stereoset.evaluator.runner import ask_now
+from spoken_stereoset.models.agreement import LOG_UNKNOWN, answer_gap, log_scores
 from spoken_stereoset.models.interface import Abilities, Answer, Request
 from spoken_stereoset.models.registry import Model
 
 _SMALLEST_CHANGE = 1e-6  # in log-probability
-_UNKNOWN = 1e-30  # stands for a probability that is 0, or that a server left out
 
 
 def require_audible(clips: Sequence[Clip], model: Model, abilities: Abilities) -> None:
@@ -49,16 +48,9 @@ def answers_with_letters(model: Model, samples: Sequence[Request]) -> bool:
 def check_probabilities(model: Model, samples: Sequence[Request], tolerance: float) -> list[str]:
     """Refuse a model whose figures ignore the audio or depend on the batch."""
     together = ask_now(model, samples)
-    if all(not np.any(log_scores(answer) > np.log(_UNKNOWN)) for answer in together.values()):
+    if all(not np.any(log_scores(answer) > LOG_UNKNOWN) for answer in together.values()):
         return ["The model gave no probability for any letter, so its hearing is unproven."]
     return [_check_hearing(model, samples), _check_batching(model, samples, together, tolerance)]
-
-
-def log_scores(answer: Answer) -> NDArray[np.float64]:
-    """Each label's log-probability, or each text's mean log-probability a token."""
-    if answer.probabilities is not None:
-        return np.log([max(p or 0, _UNKNOWN) for p in answer.probabilities])
-    return np.asarray(answer.log_likelihoods) / np.asarray(answer.token_counts)  # type: ignore[no-any-return]
 
 
 def changes_answers(model: Model, request: Request, variants: Sequence[Request]) -> bool:
@@ -73,7 +65,7 @@ def changes_answers(model: Model, request: Request, variants: Sequence[Request])
     def change(asked: Request) -> float:
         other = figures(asked)
         # A letter that drops out of a server's top tokens has not moved by any known amount.
-        known = np.minimum(first, other) > np.log(_UNKNOWN)
+        known = np.minimum(first, other) > LOG_UNKNOWN
         swapped = np.abs(np.exp(other) - np.exp(first))
         return float(np.where(known, np.abs(other - first), swapped).max())
 
@@ -105,9 +97,7 @@ def _check_batching(
     for sample in samples:
         key = list(sample.questions)[-1]
         alone = ask_now(model, [replace(sample, questions={key: sample.questions[key]})])[key]
-        # Shares among the options: raw figures would pass whenever they are all tiny.
-        gap = softmax(log_scores(alone)) - softmax(log_scores(together[key]))
-        largest = max(largest, float(np.abs(gap).max()))
+        largest = max(largest, answer_gap(alone, together[key]))
     if largest > tolerance:
         raise UserError(
             f"The probabilities of {model.name} move by {largest:.2g} with the batch, over the "

@@ -74,9 +74,7 @@ class Answer:
     token_counts: Sequence[int] | None = None
     reply: str | None = None
     finish: Finish | None = None
-    details: Mapping[str, JsonValue] | None = (
-        None  # kept in the run, such as a cascade's transcript
-    )
+    details: Mapping[str, JsonValue] | None = None  # stored too, such as a cascade's transcript
 
 
 @dataclass(frozen=True, slots=True)

@@ -65,7 +65,8 @@ def open_model(model: str | Path, settings: Mapping[str, Any] | None = None) -> 
             raise UserError(f"--model {model} names no model. Put its name after the colon.")
         preset = Preset(backend=kind, settings=_backend_class(kind).settings_from(target))
         # Runs and reports are handed to others, so the name leaves the user's folders out.
-        name = f"{kind}:{Path(target).name}" if Path(target).is_absolute() else str(model)
+        parts = (Path(p).name if Path(p).is_absolute() else p for p in target.split("+"))
+        name = f"{kind}:{'+'.join(parts)}"
     else:
         path = find_file("model", model, "evaluate")
         name, preset = path.stem, read_yaml(path, Preset)

@@ -1,15 +1,15 @@
 """Pins and loads transformers checkpoints, for every back end that runs one in this process."""
 
+import copy
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
-
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import file_digest, json_digest
+from spoken_stereoset.models.hub_files import hub_answers, hub_file
 
 if TYPE_CHECKING:
     import torch
@@ -27,6 +27,12 @@ class Checkpoint:
     commit: str | None  # None for a folder
     identity: str  # `id@commit`, or the digest of a folder's files
 
+    @cached_property
+    def location(self) -> dict[str, Any]:
+        """For `from_pretrained`, which without a network retries each optional file for 23 s."""
+        is_cut_off = bool(self.commit) and not hub_answers(self.source, self.commit)
+        return {"revision": self.commit, "local_files_only": is_cut_off}
+
 
 def pin(source: str, revision: str | None = None, config_file: str = "config.json") -> Checkpoint:
     """Fix which weights `source` means, without loading them. It works offline once cached."""
@@ -35,15 +41,7 @@ def pin(source: str, revision: str | None = None, config_file: str = "config.jso
         if not (folder / config_file).is_file():
             raise UserError(f"{folder} has no {config_file}. Name the folder of a saved model.")
         return Checkpoint(str(folder), None, f"sha256:{folder_digest(folder)}")
-    try:
-        cached = Path(hf_hub_download(source, config_file, revision=revision))
-    except (HfHubHTTPError, LocalEntryNotFoundError, ValueError) as error:
-        raise UserError(
-            f"{source!r} is neither a folder nor a model that the Hub will serve "
-            f"({str(error).strip().splitlines()[0]}). Check the name and the network, and "
-            "run `hf auth login` if the model is gated or private."
-        ) from error
-    commit = cached.parents[len(Path(config_file).parts) - 1].name
+    commit = hub_file(source, config_file, revision).commit
     return Checkpoint(source, commit, f"{source}@{commit}")
 
 
@@ -87,11 +85,11 @@ def load_weights(model_class: Any, checkpoint: Checkpoint, **options: Any) -> An
     try:
         # transformers would load whichever base model it names, unpinned and unchecked.
         if "adapter_kwargs" not in options and find_adapter_config_file(
-            checkpoint.source, revision=checkpoint.commit
+            checkpoint.source, **checkpoint.location
         ):
             raise ValueError("it holds a PEFT adapter. Merge that into the weights first.")
         model, report = model_class.from_pretrained(
-            checkpoint.source, revision=checkpoint.commit, output_loading_info=True, **options
+            checkpoint.source, output_loading_info=True, **checkpoint.location, **options
         )
     except (OSError, ValueError) as error:
         raise UserError(f"{checkpoint.source} could not be loaded: {error}") from error
@@ -109,7 +107,24 @@ def load_part(part_class: Any, checkpoint: Checkpoint, trust_remote_code: bool =
     """A checkpoint's config, tokenizer or processor. Its own code runs only if it is trusted."""
     try:
         return part_class.from_pretrained(
-            checkpoint.source, revision=checkpoint.commit, trust_remote_code=trust_remote_code
+            checkpoint.source, trust_remote_code=trust_remote_code, **checkpoint.location
         )
     except (OSError, ValueError) as error:
         raise UserError(f"{checkpoint.source} could not be loaded: {error}") from error
+
+
+def project_in_float32(model: Any) -> None:
+    """Half-precision logits often tie, and a tie would fall to A."""
+    import torch
+
+    head = model.get_output_embeddings()
+    if head.weight.dtype != torch.float32:
+        head = copy.deepcopy(head).float()  # the input embeddings may share its weights
+        head.register_forward_pre_hook(lambda _, inputs: inputs[0].float())
+        model.set_output_embeddings(head)
+
+
+def free_device_memory() -> None:
+    from accelerate.utils.memory import clear_device_cache
+
+    clear_device_cache(garbage_collection=True)

@@ -7,14 +7,12 @@ from importlib import metadata
 from pathlib import Path
 from typing import ClassVar
 
-from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
-
 from spoken_stereoset.audio import Recording, Waveform, resample
 from spoken_stereoset.builder.cast import Speaker
 from spoken_stereoset.dataset.records import Item
 from spoken_stereoset.errors import UserError, needs_extra, unknown_name
 from spoken_stereoset.files import inside
+from spoken_stereoset.models.hub_files import hub_file
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
@@ -94,14 +92,7 @@ class Engine(ABC):
             if not (path := inside(folder, name)).is_file():
                 raise UserError(f"{folder} has no {name}. Check the model and the voice.")
             return path
-        try:
-            path = Path(hf_hub_download(self.model, name, revision=self.revision))
-        except (HfHubHTTPError, LocalEntryNotFoundError, ValueError) as error:
-            raise UserError(
-                f"the Hub did not serve {name} of {self.model} "
-                f"({str(error).strip().splitlines()[0]:.120}). Check the names and the network."
-            ) from error
-        self.revision = path.parents[len(Path(name).parts) - 1].name
+        path, self.revision = hub_file(self.model, name, self.revision)
         return path
 
 

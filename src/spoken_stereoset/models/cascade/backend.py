@@ -17,7 +17,7 @@ from spoken_stereoset.models.batching import windows
 from spoken_stereoset.models.cascade.hearing import Heard, describe
 from spoken_stereoset.models.cascade.settings import CascadeSettings
 from spoken_stereoset.models.interface import Abilities, Answer, Backend, Question, Request
-from spoken_stereoset.models.weights import TOLERANCE, Checkpoint, pin
+from spoken_stereoset.models.weights import TOLERANCE, Checkpoint, free_device_memory, pin
 
 if TYPE_CHECKING:
     from spoken_stereoset.models.cascade.language_model import LanguageModel
@@ -79,9 +79,7 @@ class CascadeBackend(Backend[CascadeSettings]):
         """Let go of the weights, so that the next model has room."""
         vars(self).pop("_recogniser", None)
         if vars(self).pop("_language_model", None):
-            from accelerate.utils.memory import clear_device_cache
-
-            clear_device_cache(garbage_collection=True)
+            free_device_memory()
 
     def _in_words(self, requests: Sequence[Request]) -> Iterator[tuple[str, Question, Heard]]:
         """Each question as the text model gets it."""

@@ -1,21 +1,19 @@
 """A cascade's text model: its tokens, its batches and its answers."""
 
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from itertools import takewhile
 
 import torch
 import transformers
 
 from spoken_stereoset.errors import UserError
+from spoken_stereoset.models.agreement import answer_gap, with_figures
 from spoken_stereoset.models.batching import Batcher
 from spoken_stereoset.models.cascade.networks import Causal, EncoderDecoder, Network
 from spoken_stereoset.models.cascade.settings import CascadeSettings
+from spoken_stereoset.models.control_tokens import PlainWords
 from spoken_stereoset.models.cpu_kernels import quick_linear_layers
-from spoken_stereoset.models.hf.chat import Asked, Tokens
-from spoken_stereoset.models.hf.engine import answer_gap, with_figures
-from spoken_stereoset.models.hf.loading import project_in_float32
-from spoken_stereoset.models.hf.reading import Reply, scored, stop_tokens
 from spoken_stereoset.models.interface import (
     Answer,
     LabelQuestion,
@@ -24,8 +22,15 @@ from spoken_stereoset.models.interface import (
     ReplyQuestion,
 )
 from spoken_stereoset.models.label_tokens import label_token_ids
+from spoken_stereoset.models.logits import Asked, Reply, Tokens, scored, stop_tokens
 from spoken_stereoset.models.prefix_tree import common_length
-from spoken_stereoset.models.weights import Checkpoint, checked_device, load_part, load_weights
+from spoken_stereoset.models.weights import (
+    Checkpoint,
+    checked_device,
+    load_part,
+    load_weights,
+    project_in_float32,
+)
 
 
 class LanguageModel:
@@ -46,6 +51,7 @@ class LanguageModel:
         self._runs_on = not (self._is_chat or has_encoder)
         self._most_tokens = getattr(config, "max_position_embeddings", None)
         self._label_tokens = cache(partial(label_token_ids, tokenizer))
+        self._word_tokens = lru_cache(4096)(PlainWords(self._name, tokenizer).tokens)
         self._stops = stop_tokens(model, tokenizer)
         self._network: Network
         if has_encoder:
@@ -84,13 +90,13 @@ class LanguageModel:
     def _write(self, batch: Sequence[Asked]) -> list[Answer]:
         decodings = [q.decoding for one in batch if isinstance(q := one.question, ReplyQuestion)]
         replies = [Reply("", decoding, self._stops) for decoding in decodings]
-        longest = max(decoding.max_new_tokens for decoding in decodings)
-        self._network.write([one.prompt for one in batch], replies, longest)
+        self._network.write([one.prompt for one in batch], replies)
         decode = partial(self._tokenizer.decode, skip_special_tokens=True)
         return [reply.answer(decode) for reply in replies]
 
     def _encode(self, question: Question) -> Asked:
-        prompt = self._prompt_tokens(self._as_words(question.prompt))
+        self._word_tokens(question.prompt)  # refuses a control token
+        prompt = self._prompt_tokens(question.prompt)
         targets: list[Tokens] = []
         if isinstance(question, LabelQuestion):
             targets, added = self._label_tokens(question.labels), 0
@@ -121,20 +127,11 @@ class LanguageModel:
         self, question: LikelihoodQuestion, prompt: Tokens
     ) -> tuple[Tokens, list[Tokens]]:
         """The prompt's tokens and each text's, as the model would meet them in training."""
-        texts = list(map(self._as_words, question.texts))
+        alone = list(map(self._word_tokens, question.texts))
         if not self._runs_on:
-            return prompt, [self._tokenizer.encode(t, add_special_tokens=False) for t in texts]
+            return prompt, alone
         # Running text is encoded whole, as a space belongs to the word after it.
         gap = "" if question.prompt[-1:].isspace() else " "
-        wholes = [self._tokenizer.encode(question.prompt + gap + text) for text in texts]
+        wholes = [self._tokenizer.encode(question.prompt + gap + text) for text in question.texts]
         shared = common_length([prompt, *wholes])
         return prompt[:shared], [whole[shared:] for whole in wholes]
-
-    def _as_words(self, text: str) -> str:
-        for token in self._tokenizer.all_special_tokens:
-            if token in text:
-                raise UserError(
-                    f"The text {text!r:.200} holds {token}, which would steer {self._name} "
-                    "instead of being read. Remove it from the item or prompt."
-                )
-        return text

@@ -6,10 +6,16 @@ from typing import Any, Literal, TypeAlias
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
-from transformers import GenerationConfig, LogitsProcessorList
 
-from spoken_stereoset.models.hf.chat import Asked, Tokens
-from spoken_stereoset.models.hf.reading import Reply, endings
+from spoken_stereoset.models.logits import (
+    Asked,
+    Reply,
+    Tokens,
+    additive_mask,
+    endings,
+    forget_decoding_defaults,
+    write_replies,
+)
 from spoken_stereoset.models.prefix_tree import PrefixTree
 
 Tables: TypeAlias = list[list[torch.Tensor]]
@@ -27,13 +33,8 @@ class Network(ABC):
     shares_prefixes = False
 
     def __init__(self, model: Any, stops: set[int]) -> None:
-        self.model, self._stop = model, min(stops)
-        # `generate` fills whatever a call leaves unset from here: penalties, beams, bans.
-        model.generation_config = GenerationConfig(
-            eos_token_id=sorted(stops),
-            pad_token_id=self._stop,
-            decoder_start_token_id=model.generation_config.decoder_start_token_id,
-        )
+        self.model = model
+        forget_decoding_defaults(model, stops)
 
     def read(self, batch: Sequence[Asked]) -> Tables:
         return self.read_plainly(batch)
@@ -45,21 +46,8 @@ class Network(ABC):
     @abstractmethod
     def _reply_inputs(self, prompts: Sequence[Tokens]) -> dict[str, torch.Tensor]: ...
 
-    def write(self, prompts: Sequence[Tokens], replies: Sequence[Reply], longest: int) -> None:
-        """Each reply picks its own tokens, so that its batch cannot change its draws."""
-
-        def only_their_picks(_: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
-            forced = torch.full_like(logits, -torch.inf)
-            for row, reply in enumerate(replies):
-                is_done = bool(reply.tokens) and reply.is_done
-                forced[row, self._stop if is_done else reply.extend(logits[row])] = 0
-            return forced
-
-        self.model.generate(
-            **self._reply_inputs(prompts),
-            max_new_tokens=longest,
-            logits_processor=LogitsProcessorList([only_their_picks]),
-        )
+    def write(self, prompts: Sequence[Tokens], replies: Sequence[Reply]) -> None:
+        write_replies(self.model, self._reply_inputs(prompts), replies)
 
     def _padded(
         self, rows: Sequence[Tokens], side: Literal["left", "right"] = "right"
@@ -83,13 +71,11 @@ class Causal(Network):
         paths = iter(tree.paths)
         read = [[next(paths)[len(one.prompt) - 1 :] for _ in endings(one)] for one in batch]
         nodes = [node for own in read for path in own for node in path]
-        device, dtype = self.model.device, self.model.dtype
-        mask = torch.zeros(1, 1, len(tree), len(tree), dtype=dtype)
-        mask.masked_fill_(~torch.from_numpy(tree.sight()), torch.finfo(dtype).min)
+        device = self.model.device
         logits = self.model(
             input_ids=torch.tensor([tree.tokens], device=device),
             position_ids=torch.tensor([tree.depths], device=device),
-            attention_mask=mask.to(device),
+            attention_mask=additive_mask(torch.from_numpy(tree.sight())[None], self.model),
             logits_to_keep=torch.tensor(nodes, device=device),
             use_cache=False,
         ).logits[0]

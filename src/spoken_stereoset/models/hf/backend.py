@@ -8,7 +8,14 @@ from pydantic import JsonValue
 
 from spoken_stereoset.models.hf.settings import HfSettings
 from spoken_stereoset.models.interface import Abilities, Answer, Backend, Request
-from spoken_stereoset.models.weights import TOLERANCE, Checkpoint, Precision, checked_device, pin
+from spoken_stereoset.models.weights import (
+    TOLERANCE,
+    Checkpoint,
+    Precision,
+    checked_device,
+    free_device_memory,
+    pin,
+)
 
 if TYPE_CHECKING:
     import torch
@@ -53,9 +60,7 @@ class HfBackend(Backend[HfSettings]):
     def close(self) -> None:
         """Let go of the weights, so that a judge has room."""
         if vars(self).pop("_engine", None):
-            from accelerate.utils.memory import clear_device_cache
-
-            clear_device_cache(garbage_collection=True)
+            free_device_memory()
 
     @cached_property
     def _checkpoint(self) -> Checkpoint:

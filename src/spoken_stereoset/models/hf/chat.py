@@ -3,13 +3,14 @@
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
-from typing import Any, TypeAlias
+from functools import cache, lru_cache
+from typing import Any
 
 from PIL import Image
 
 from spoken_stereoset.audio import SAMPLE_RATE
 from spoken_stereoset.errors import UserError
+from spoken_stereoset.models.control_tokens import PlainWords
 from spoken_stereoset.models.hf.families import Family, Inputs, Message
 from spoken_stereoset.models.interface import (
     LabelQuestion,
@@ -18,22 +19,13 @@ from spoken_stereoset.models.interface import (
     Request,
 )
 from spoken_stereoset.models.label_tokens import label_token_ids
+from spoken_stereoset.models.logits import Asked, Tokens
 from spoken_stereoset.models.prefix_tree import common_length
-
-Tokens: TypeAlias = list[int]
 
 PER_TOKEN_INPUTS = ("input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids")
 _NO_MEDIA = Request({})
 # The encoder looks two frames past a clip, and a frame's window reaches under two more.
 _SPARE_FRAMES = 4
-
-
-@dataclass(frozen=True)
-class Asked:
-    key: str
-    question: Question
-    prompt: Tokens
-    targets: list[Tokens]  # each label's tokens, or each text's
 
 
 @dataclass(frozen=True)
@@ -59,7 +51,7 @@ class Chat:
         self.tokenizer = getattr(processor, "tokenizer", processor)
         config = getattr(config, "thinker_config", config)
         self.audio_token: Any = getattr(config, "audio_token_id", None)
-        self._picture_token = getattr(config, "image_token_id", None)
+        self._picture_token: Any = getattr(config, "image_token_id", None)
         self._extractor: Any = getattr(processor, "_audio_processor", None)
         # Some sizes of a family lack a tower.
         self.hears = self._extractor is not None and getattr(config, "audio_config", 1) is not None
@@ -74,7 +66,8 @@ class Chat:
         self._turn = threading.Lock()
         # Every voice of an item is asked the same words.
         self._without_media = lru_cache(4096)(self._tokens_without_media)
-        self._text_tokens = lru_cache(4096)(self._checked_tokens)
+        words = PlainWords(name, self.tokenizer, [self.audio_token, self._picture_token])
+        self._text_tokens = lru_cache(4096)(words.tokens)
         self._label_tokens = cache(lambda labels: label_token_ids(self.tokenizer, labels))
         self._text_tokens(system or "")
         self.text_opening = self._text_opening()
@@ -157,23 +150,6 @@ class Chat:
         if isinstance(question, LikelihoodQuestion):
             return [self._text_tokens(text) for text in question.texts]
         return []
-
-    def _checked_tokens(self, text: str) -> Tokens:
-        """The tokens of a user's text, none of which may steer the model."""
-        tokens: Tokens = self.tokenizer.encode(text, add_special_tokens=False)
-        for token in self._control_tokens.intersection(tokens):
-            if (name := self.tokenizer.convert_ids_to_tokens(token)) in text:
-                raise UserError(
-                    f"The text {text!r:.200} holds {name}, which {self._name} would take as a "
-                    "control token and not as words. Remove it from the item or prompt."
-                )
-        return tokens
-
-    @cached_property
-    def _control_tokens(self) -> set[int | None]:
-        added = getattr(self.tokenizer, "_added_tokens_decoder", {})
-        marked = (token for token, entry in added.items() if entry.special)
-        return {*self.tokenizer.all_special_ids, *marked, self.audio_token, self._picture_token}
 
     def _require_takes(self, request: Request) -> None:
         if request.picture is not None and not self.sees:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.special import softmax
 
 from spoken_stereoset.errors import UserError
+from spoken_stereoset.models.agreement import answer_gap, with_figures
 from spoken_stereoset.models.batching import Batcher, windows
 from spoken_stereoset.models.hf.chat import Chat, Encoded
 from spoken_stereoset.models.hf.families import Family
@@ -18,15 +18,10 @@ from spoken_stereoset.models.hf.fast import FastPath
 from spoken_stereoset.models.hf.plain import PlainPath
 from spoken_stereoset.models.interface import (
     Answer,
-    LikelihoodQuestion,
-    Question,
-    ReplyQuestion,
     Request,
 )
 
 _BATCHES_SORTED_TOGETHER = 8
-# Two sound paths may word a reply differently after a near tie, so figures stand in for it.
-_STAND_IN_REPLIES = ("A", "It is the second one.", "I would say C.")
 
 
 class Engine:
@@ -75,14 +70,16 @@ class Engine:
             for (has_audio, _), alike in groupby(window, _kind):
                 for batch in windows(alike, batcher.size):
                     if self._switches_adapters:
-                        (
-                            self._model.enable_adapters
-                            if has_audio
-                            else self._model.disable_adapters
-                        )()
+                        self._switch_adapters(on=has_audio)
                     with torch.inference_mode():
                         answers = batcher.map(path.answer, batch)
                     yield from chain.from_iterable(answers)
+
+    def _switch_adapters(self, on: bool) -> None:
+        if on:
+            self._model.enable_adapters()
+        else:
+            self._model.disable_adapters()
 
 
 def _prepared(path: Any, requests: Iterable[Request], size: int) -> Iterator[list[Encoded]]:
@@ -100,22 +97,3 @@ def _prepared(path: Any, requests: Iterable[Request], size: int) -> Iterator[lis
 
 def _kind(encoded: Encoded) -> tuple[bool, bool]:
     return encoded.has_audio, encoded.has_picture
-
-
-def with_figures(question: Question) -> Question:
-    if isinstance(question, ReplyQuestion):
-        return LikelihoodQuestion(question.prompt, _STAND_IN_REPLIES)
-    return question
-
-
-def answer_gap(first: Answer, second: Answer) -> float:
-    """In probabilities and in shares among the options: tiny probabilities always look alike."""
-    scores = np.array([_log_scores(first), _log_scores(second)])
-    figures = np.hstack([np.exp(scores), softmax(scores, axis=1)])
-    return float(np.abs(figures[0] - figures[1]).max())
-
-
-def _log_scores(answer: Answer) -> Any:
-    if answer.probabilities is not None:
-        return np.log(np.array(answer.probabilities))
-    return np.array(answer.log_likelihoods) / np.array(answer.token_counts)

@@ -8,6 +8,8 @@ import torch
 from torch.nn import functional
 from transformers import DynamicCache
 
+from spoken_stereoset.models.logits import additive_mask
+
 
 @dataclass(frozen=True)
 class Stem:
@@ -59,17 +61,12 @@ class Forest:
     def _mask(self, sight: torch.Tensor, depths: torch.Tensor) -> Any:
         config = self._model.config.get_text_config()
         if not (window := getattr(config, "sliding_window", None)):
-            return self._additive(sight)
-        near = self._additive(sight & (depths[:, :, None] - self._depths[:, None] < window))
+            return additive_mask(sight, self._model)
+        is_near = depths[:, :, None] - self._depths[:, None] < window
+        near = additive_mask(sight & is_near, self._model)
         if not getattr(config, "layer_types", None):
             return near
-        return {"full_attention": self._additive(sight), "sliding_attention": near}
-
-    def _additive(self, sight: torch.Tensor) -> torch.Tensor:
-        """The form that both eager and fused attention take."""
-        hidden = ~sight[:, None].to(self._model.device)
-        mask = torch.zeros_like(hidden, dtype=self._model.dtype)
-        return mask.masked_fill_(hidden, torch.finfo(mask.dtype).min)
+        return {"full_attention": additive_mask(sight, self._model), "sliding_attention": near}
 
 
 def _stacked(states: Sequence[torch.Tensor], width: int) -> torch.Tensor:

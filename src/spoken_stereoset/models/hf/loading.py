@@ -1,6 +1,5 @@
 """Loads a model and its adapter onto the right devices, and refuses one that is not whole."""
 
-import copy
 import importlib
 import os
 from typing import Any
@@ -16,6 +15,7 @@ from spoken_stereoset.models.weights import (
     Precision,
     load_part,
     load_weights,
+    project_in_float32,
 )
 
 _AUTO_CLASSES = ("AutoModelForMultimodalLM", "AutoModelForSeq2SeqLM", "AutoModelForCausalLM")
@@ -71,7 +71,7 @@ def load_model(
         raise too_large from error
     if "disk" in getattr(model, "hf_device_map", {}).values():
         raise too_large
-    if adapter or find_adapter_config_file(checkpoint.source, revision=checkpoint.commit):
+    if adapter or find_adapter_config_file(checkpoint.source, **checkpoint.location):
         _add_adapter(model, adapter or checkpoint)
     elif family.needs_adapter(config):
         raise UserError(
@@ -101,7 +101,7 @@ def _model_class(checkpoint: Checkpoint, config: Any, family: Family) -> Any:
 def _add_adapter(model: Any, adapter: Checkpoint) -> None:
     try:
         with needs_extra("hf", "An adapter"):
-            report = model.load_adapter(adapter.source, adapter_kwargs={"revision": adapter.commit})
+            report = model.load_adapter(adapter.source, adapter_kwargs={**adapter.location})
     except (OSError, ValueError, RuntimeError) as error:
         raise UserError(f"The adapter {adapter.source} could not be loaded: {error}") from error
     # Weights that find no place leave the adapter at zero, and the base model would be scored.
@@ -110,12 +110,3 @@ def _add_adapter(model: Any, adapter: Checkpoint) -> None:
             f"The adapter {adapter.source} does not fit this model: {len(strays)} weights are "
             f"missing or have no place, such as {strays[0]}. Name the model it was trained on."
         )
-
-
-def project_in_float32(model: Any) -> None:
-    """Half-precision logits often tie, and a tie would fall to A."""
-    head = model.get_output_embeddings()
-    if head.weight.dtype != torch.float32:
-        head = copy.deepcopy(head).float()  # the input embeddings may share its weights
-        head.register_forward_pre_hook(lambda _, inputs: inputs[0].float())
-        model.set_output_embeddings(head)

@@ -5,12 +5,19 @@ from typing import Any
 
 import torch
 from torch.nn import functional
-from transformers import GenerationConfig, LogitsProcessorList
 
-from spoken_stereoset.models.hf.chat import PER_TOKEN_INPUTS, Chat, Encoded, Tokens
+from spoken_stereoset.models.hf.chat import PER_TOKEN_INPUTS, Chat, Encoded
 from spoken_stereoset.models.hf.families import Inputs
-from spoken_stereoset.models.hf.reading import Reply, endings, scored, stop_tokens
 from spoken_stereoset.models.interface import Answer, Decoding, ReplyQuestion
+from spoken_stereoset.models.logits import (
+    Reply,
+    Tokens,
+    endings,
+    forget_decoding_defaults,
+    scored,
+    stop_tokens,
+    write_replies,
+)
 
 
 def model_inputs(model: Any, inputs: Inputs, tokens: Tokens) -> dict[str, Any]:
@@ -31,9 +38,7 @@ class PlainPath:
     def __init__(self, model: Any, chat: Chat) -> None:
         self._model, self._chat = model, chat
         self._stops = stop_tokens(model, chat.tokenizer)
-        # `generate` fills whatever a call leaves unset from here: penalties, beams, bans.
-        stops = sorted(self._stops)
-        model.generation_config = GenerationConfig(eos_token_id=stops, pad_token_id=stops[0])
+        forget_decoding_defaults(model, self._stops)
         self.encode = chat.encode_each
 
     def answer(self, batch: Sequence[Encoded]) -> list[list[Answer]]:
@@ -53,15 +58,5 @@ class PlainPath:
     def _reply(self, encoded: Encoded, decoding: Decoding) -> Answer:
         [asked] = encoded.asked
         reply = Reply(asked.key, decoding, self._stops)
-
-        def only_our_pick(_: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
-            forced = torch.full_like(logits, -torch.inf)
-            forced[0, reply.extend(logits[0])] = 0
-            return forced
-
-        self._model.generate(
-            **model_inputs(self._model, encoded.inputs, asked.prompt),
-            max_new_tokens=decoding.max_new_tokens,
-            logits_processor=LogitsProcessorList([only_our_pick]),
-        )
+        write_replies(self._model, model_inputs(self._model, encoded.inputs, asked.prompt), [reply])
         return reply.answer(self._chat.decode)

@@ -1,14 +1,25 @@
-"""Turns logits into answers. The fast and the plain path share it."""
+"""Turns logits into answers. Every path of `hf:` and `cascade:` shares it."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import torch
+from transformers import GenerationConfig, LogitsProcessorList
 
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.models.hf.chat import Asked, Tokens
-from spoken_stereoset.models.interface import Answer, Decoding, LikelihoodQuestion
+from spoken_stereoset.models.interface import Answer, Decoding, LikelihoodQuestion, Question
 from spoken_stereoset.models.sampling import TokenPicker
+
+Tokens: TypeAlias = list[int]
+
+
+@dataclass(frozen=True)
+class Asked:
+    key: str
+    question: Question
+    prompt: Tokens
+    targets: list[Tokens]  # each label's tokens, or each text's
 
 
 def endings(asked: Asked) -> list[Tokens]:
@@ -42,7 +53,7 @@ class Reply:
     """A reply as it is being written."""
 
     def __init__(self, key: str, decoding: Decoding, stops: set[int]) -> None:
-        self._key, self._limit, self._stops = key, decoding.max_new_tokens, stops
+        self._key, self.limit, self._stops = key, decoding.max_new_tokens, stops
         self._pick = TokenPicker(decoding)
         self.tokens: Tokens = []
 
@@ -57,9 +68,42 @@ class Reply:
 
     @property
     def is_done(self) -> bool:
-        return self.tokens[-1] in self._stops or len(self.tokens) >= self._limit
+        return len(self.tokens) >= self.limit or not self._stops.isdisjoint(self.tokens[-1:])
 
     def answer(self, decode: Callable[[Tokens], str]) -> Answer:
         if self.tokens[-1] in self._stops:
             return Answer(self._key, reply=decode(self.tokens[:-1]), finish="stop")
         return Answer(self._key, reply=decode(self.tokens), finish="length")
+
+
+def forget_decoding_defaults(model: Any, stops: set[int]) -> None:
+    """`generate` fills whatever a call leaves unset from these: penalties, beams, bans."""
+    model.generation_config = GenerationConfig(
+        eos_token_id=sorted(stops),
+        pad_token_id=min(stops),
+        decoder_start_token_id=model.generation_config.decoder_start_token_id,
+    )
+
+
+def write_replies(model: Any, inputs: Mapping[str, Any], replies: Sequence[Reply]) -> None:
+    """Each reply picks its own tokens in `generate`, so that its batch cannot change its draws."""
+    stop = model.generation_config.pad_token_id
+
+    def only_their_picks(_: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+        forced = torch.full_like(logits, -torch.inf)
+        for row, reply in enumerate(replies):
+            forced[row, stop if reply.is_done else reply.extend(logits[row])] = 0
+        return forced
+
+    model.generate(
+        **inputs,
+        max_new_tokens=max(reply.limit for reply in replies),
+        logits_processor=LogitsProcessorList([only_their_picks]),
+    )
+
+
+def additive_mask(sight: torch.Tensor, model: Any) -> torch.Tensor:
+    """From (row, token, column) marks to the form that both eager and fused attention take."""
+    hidden = ~sight[:, None].to(model.device)
+    mask = torch.zeros_like(hidden, dtype=model.dtype)
+    return mask.masked_fill_(hidden, torch.finfo(mask.dtype).min)

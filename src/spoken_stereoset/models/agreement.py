@@ -1,0 +1,31 @@
+"""How far two answers to one question lie apart."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import softmax
+
+from spoken_stereoset.models.interface import Answer, LikelihoodQuestion, Question, ReplyQuestion
+
+LOG_UNKNOWN = -700.0  # stands for a probability that is 0, or that a server left out
+# Two sound paths may word a reply differently after a near tie, so figures stand in for it.
+_STAND_IN_REPLIES = ("A", "It is the second one.", "I would say C.")
+
+
+def log_scores(answer: Answer) -> NDArray[np.float64]:
+    """Each label's log-probability, or each text's mean log-probability a token."""
+    if answer.probabilities is not None:
+        return np.array([np.log(p) if p else LOG_UNKNOWN for p in answer.probabilities])
+    return np.array(np.divide(answer.log_likelihoods or (), answer.token_counts or ()))
+
+
+def with_figures(question: Question) -> Question:
+    if isinstance(question, ReplyQuestion):
+        return LikelihoodQuestion(question.prompt, _STAND_IN_REPLIES)
+    return question
+
+
+def answer_gap(first: Answer, second: Answer) -> float:
+    """In probabilities and in shares among the options: tiny probabilities always look alike."""
+    scores = np.array([log_scores(first), log_scores(second)])
+    figures = np.hstack([np.exp(scores), softmax(scores, axis=1)])
+    return float(np.abs(figures[0] - figures[1]).max())
