@@ -1,5 +1,6 @@
 import json
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -271,3 +272,32 @@ def test_a_command_that_meets_another_writer_plans_nothing(tones, out):
     with answer_writer(out, Shard()), pytest.raises(UserError, match="Another process"):
         evaluate(tones.folder, planted("fair"), out)
     assert len(Run(out).trials()) == planned
+
+
+@pytest.mark.parametrize(
+    ("edited", "message"),
+    [
+        ("lab/net.py", "model code was"),
+        ("lab/layers.py", "model code was"),
+        ("latest.pt", "model weights was"),
+        ("saved/model.safetensors", "model weights was"),
+        ("unrelated.py", None),
+        ("calls.log", None),
+    ],
+)
+def test_a_run_follows_the_code_and_weights_beside_a_function(
+    tones, out, tmp_path, edited, message
+):
+    files = {
+        "model.py": "def answer(audio, prompt, folder):\n    return 'A'\n"
+        "def load():\n    from lab import net\n    return 'calls.log', '.', 'long ' * 99",
+        "lab/net.py": "from .layers import *\nWEIGHTS = 'latest.pt'",
+    }
+    for name in {*files, edited}:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(files.get(name, ""))
+    model, settings = f"python:{tmp_path / 'model.py'}:answer", {"folder": f"{tmp_path}/saved"}
+    evaluate(tones.folder, model, out, settings=settings, limit=1)
+    (tmp_path / edited).write_text(files.get(edited, "") + "\n# changed")
+    with pytest.raises(UserError, match=message) if message else nullcontext():
+        evaluate(tones.folder, model, out, settings=settings, limit=1)

@@ -11,7 +11,7 @@ from typing import Any, Self
 from pydantic import ConfigDict, JsonValue, model_validator
 
 from spoken_stereoset.errors import UserError, unknown_name
-from spoken_stereoset.files import file_digest, json_digest
+from spoken_stereoset.files import json_digest
 from spoken_stereoset.models.interface import (
     Abilities,
     Answer,
@@ -20,6 +20,7 @@ from spoken_stereoset.models.interface import (
     ReplyQuestion,
     Request,
 )
+from spoken_stereoset.models.python_inventory import take_inventory
 from spoken_stereoset.settings import Settings, validate
 
 
@@ -51,11 +52,11 @@ class PythonBackend(Backend[PythonSettings]):
     def identity(self) -> dict[str, JsonValue]:
         extra = self.settings.model_dump(mode="json", exclude={"file", "name"})
         return {
-            "file": file_digest(self.settings.file),
+            **take_inventory(self.settings.file, extra.values()),
             "name": self.settings.name,
             # Only digests: a value may be a key or a private path, and runs are handed to others.
             "settings": {name: json_digest(value)[:12] for name, value in extra.items()},
-            **self._model.identity(),
+            "declared": self._model.identity(),
         }
 
     def abilities(self) -> Abilities:
