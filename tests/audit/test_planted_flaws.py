@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from factories import cli, make_voice, tone
+from huggingface_hub import constants
 
 from spoken_stereoset.audio import Recording
 from spoken_stereoset.builder.audit import checking, texts
@@ -112,7 +113,9 @@ def test_each_planted_flaw_is_found_and_nothing_else(tmp_path, part, change, exp
     assert {finding.check for finding in audit.domains["gender"].findings} == expected
 
 
-def test_only_clips_without_a_transcript_go_to_the_recogniser(tmp_path, monkeypatch):
+def test_only_clips_without_a_transcript_go_to_the_recogniser_and_only_once(tmp_path, monkeypatch):
+    asked = []
+
     class Mishearing:
         identity = {"model": "mishearing@1"}
 
@@ -120,10 +123,14 @@ def test_only_clips_without_a_transcript_go_to_the_recogniser(tmp_path, monkeypa
             pass
 
         def transcribe(self, waveforms):
+            asked.extend(waveforms)
             return ["I"] * len(waveforms)
 
     monkeypatch.setattr(checking, "Recogniser", Mishearing)
-    audit = check(written(tmp_path, where("-male", lambda take: replace(take, heard=None))))
+    monkeypatch.setattr(constants, "HF_ASSETS_CACHE", tmp_path / "cache")
+    folder = written(tmp_path / "data", where("-male", lambda take: replace(take, heard=None)))
+    audit = check(folder)
+    assert (check(folder), len(asked)) == (audit, 6)
     assert [round(group.wer) for group in audit.domains["gender"].groups] == [0, 67]
     assert audit.transcripts == "6 clips were transcribed by mishearing@1."
 

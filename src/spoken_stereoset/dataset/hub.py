@@ -61,9 +61,13 @@ def pin(repo: Repo) -> Repo:
     return Repo(repo.id, revision.resolved)
 
 
+def cache_root() -> Path:
+    return Path(constants.HF_ASSETS_CACHE, "spoken-stereoset")
+
+
 def cache_folder(pinned: Repo) -> Path:
     # Not the Hub's own cache, whose files are links out of their folder, which we never follow.
-    return Path(constants.HF_ASSETS_CACHE, "spoken-stereoset", str(pinned))
+    return cache_root() / str(pinned)
 
 
 def fetch_manifest(pinned: Repo) -> DatasetManifest:

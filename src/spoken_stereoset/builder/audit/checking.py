@@ -10,6 +10,7 @@ from spoken_stereoset.dataset.diversity import mean_rouge_l
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import Clip
 from spoken_stereoset.models.asr import Recogniser
+from spoken_stereoset.progress import say
 
 DEFAULT_ASR = "openai/whisper-base"
 
@@ -24,6 +25,7 @@ def check(dataset: str | Path, *, asr: str | None = DEFAULT_ASR) -> Audit:
     recogniser = Recogniser(asr) if asr and unheard else None
     if recogniser:
         transcripts = f"{unheard:,} clips were transcribed by {recogniser.identity['model']}."
+        say(f"Transcribing {unheard:,} clips, which is slow on a CPU. --no-asr skips it.")
     elif unheard:
         transcripts = f"ASR was skipped, so the words of {unheard:,} clips were not checked."
     else:

@@ -9,6 +9,7 @@ import numpy as np
 
 from spoken_stereoset.audio import Waveform
 from spoken_stereoset.builder.audit.results import Sound
+from spoken_stereoset.builder.audit.transcripts import transcripts_of
 from spoken_stereoset.builder.levels import clip_fault, source_fault, trimmed_and_levelled
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import Clip
@@ -36,15 +37,15 @@ def measure(dataset: Dataset, recogniser: Recogniser | None) -> Iterator[Measure
     seen: Counter[tuple[str, str]] = Counter()
     with progress_bar("Checking", len(dataset.clips), "clips") as bar:
         for clips in windows(dataset.clips, _CLIPS_AT_ONCE):
-            audio = {clip.id: dataset.audio(clip) for clip in clips}
-            heard = {clip.id: clip.heard for clip in clips}
-            if recogniser and (unheard := [name for name in heard if heard[name] is None]):
-                transcripts = recogniser.transcribe([audio[name] for name in unheard])
-                heard.update(zip(unheard, transcripts, strict=True))
+            audio = {clip.audio_sha256: dataset.audio(clip) for clip in clips}
+            unheard = {c.audio_sha256: audio[c.audio_sha256] for c in clips if c.heard is None}
+            fresh = transcripts_of(unheard, recogniser) if recogniser else {}
             for clip in clips:
                 seen[key := (clip.item.domain, clip.voice.id)] += 1
-                pitch = median_pitch(audio[clip.id]) if seen[key] <= _PITCH_CLIPS_A_VOICE else None
-                yield _measured(clip, audio[clip.id], pitch, heard[clip.id])
+                waveform = audio[clip.audio_sha256]
+                pitch = median_pitch(waveform) if seen[key] <= _PITCH_CLIPS_A_VOICE else None
+                heard = fresh.get(clip.audio_sha256) if clip.heard is None else clip.heard
+                yield _measured(clip, waveform, pitch, heard)
             bar.update(len(clips))
 
 
