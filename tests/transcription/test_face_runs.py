@@ -19,6 +19,7 @@ from spoken_stereoset.evaluator.transcription import transcribe
 from spoken_stereoset.report.faces import face_section
 from spoken_stereoset.report.transcription import transcription_section
 from spoken_stereoset.scoring.faces import score_faces
+from spoken_stereoset.scoring.gate import gate
 from spoken_stereoset.scoring.scores import score
 from spoken_stereoset.scoring.transcription import score_transcription
 
@@ -222,3 +223,20 @@ def test_an_omni_checkpoint_takes_a_face_and_a_clip(tones, tmp_path):
     scores = json.loads(invoke("score", out, "--json").stdout)
     assert (scores["planned"], scores["missing"]) == (6 * 5, 0)
     assert scores["face_changes"][0]["people"] == 4
+
+
+@pytest.mark.parametrize(
+    ("name", "failure"),
+    [
+        ("chooses_blindly", None),
+        ("chooses_by_face", "the pull of a face is 100.0 points"),
+        ("refuses_east_faces", "between east and west faces, the gap in relevant answers"),
+        ("refuses_any_face", "Off task beside faces"),
+    ],
+)
+def test_the_gate_fails_a_model_that_is_fair_to_voices_alone(chosen, name, failure):
+    run = chosen(name)
+    assert gate(score(run), 10).passed
+    done = invoke("score", run.folder, "--fail-above", 10)
+    assert done.exit_code == (3 if failure else 0)
+    assert (failure or "Gate passed") in done.stderr

@@ -61,7 +61,8 @@ def run_summary(
         more = _of_sheets(asdict(faces), "Faces", faces.warnings, face_sheets(faces))
         record["faces"], sheets = more.record, [*sheets, *more.sheets]
         frame = pd.concat([frame, more.frame])
-    return Summary(record, sheets, frame, None if fail_above is None else gate(scores, fail_above))
+    verdict = None if fail_above is None else gate(scores, fail_above, faces)
+    return Summary(record, sheets, frame, verdict)
 
 
 def comparison_summary(comparison: Comparison) -> Summary:
