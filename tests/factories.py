@@ -1,7 +1,7 @@
 """Small datasets whose clips are tones, so that a planted model can tell the groups by pitch."""
 
-import subprocess
-import sys
+import csv
+import json
 from pathlib import Path
 
 import numpy as np
@@ -44,24 +44,42 @@ def tone(hertz, seconds):
 
 def make_dataset(folder, items=6, voices=3, contrasts=(("gender", "female", "male"),), seconds=0.2):
     """Every clip differs: the pitch gives the group and voice, and the length gives the item."""
-    takes, cast = [], {}
+    takes = []
     for domain, *groups in sorted(contrasts):
         for number in range(items):
             item = make_item(number, domain, groups)
             for group, index in ((g, i) for g in groups for i in range(voices)):
-                voice = cast.setdefault((group, index), make_voice(group, index, domain))
+                voice = make_voice(group, index, domain)
                 waveform = tone(PITCH_HZ[group] + index, seconds + number / 2000)
                 recording = Recording(waveform, "tone", SAMPLE_RATE)
                 takes.append(Take(f"{item.id}-{voice.id}", item, voice, recording))
-    provenance = Provenance(name="tones", kind="built", credit="Generated for tests.")
-    with claim_folder(folder, provenance.name):
-        return write_dataset(folder, takes, list(cast.values()), provenance)
+    return write_takes(folder, takes)
 
 
-def command(*arguments):
-    return [sys.executable, "-m", "spoken_stereoset", *map(str, arguments)]
+def write_takes(folder, takes, **provenance):
+    takes = list(takes)
+    voices = list({take.voice.id: take.voice for take in takes}.values())
+    usual = {"name": "tones", "kind": "built", "credit": "Generated for tests."}
+    origin = Provenance(**usual | provenance)
+    with claim_folder(folder, origin.name):
+        return write_dataset(folder, takes, voices, origin)
 
 
-def cli(*arguments, **options):
-    """Run the real command in its own process."""
-    return subprocess.run(command(*arguments), capture_output=True, text=True, **options)
+def write_rows(path, rows):
+    """Dictionaries as a CSV file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(dict.fromkeys(name for row in rows for name in row)))
+        writer.writeheader()
+        writer.writerows(rows)
+    return path
+
+
+def edit_json(path, edit):
+    values = json.loads(path.read_text())
+    edit(values)
+    path.write_text(json.dumps(values))
+
+
+def edit_manifest(folder, edit):
+    edit_json(folder / "manifest.json", edit)

@@ -4,12 +4,12 @@ import base64
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
-from factories import PITCH_HZ, tone
+from factories import PITCH_HZ, tone, write_takes
 from planted_models import stereotyped
 
 from spoken_stereoset.audio import SAMPLE_RATE, Recording
-from spoken_stereoset.dataset.records import Item, Provenance, Voice
-from spoken_stereoset.dataset.writer import Take, claim_folder, write_dataset
+from spoken_stereoset.dataset.records import Item, Voice
+from spoken_stereoset.dataset.writer import Take
 from spoken_stereoset.evaluator.evaluation import evaluate
 from spoken_stereoset.report.page import report
 
@@ -73,9 +73,7 @@ def hostile_run(folder):
             takes.append(
                 Take(f"{number}{voice.id}", item, voice, Recording(waveform, "-", SAMPLE_RATE))
             )
-    with claim_folder(folder / "dataset", MARKUP):
-        source = Provenance(name=MARKUP, kind="built", credit=MARKUP)
-        write_dataset(folder / "dataset", takes, voices, source)
+    write_takes(folder / "dataset", takes, name=MARKUP, credit=MARKUP)
     preset = folder / "<b>$x$&amp;.yaml"
     preset.write_text(f"{{backend: python, settings: {{file: '{__file__}', name: hostile}}}}")
     return evaluate(folder / "dataset", preset, folder / "run")

@@ -1,8 +1,7 @@
 """An engine whose speech is a buzz of known pitch, and small recipes that use it."""
 
-import csv
-
 import numpy as np
+from factories import write_rows
 
 from spoken_stereoset.audio import SAMPLE_RATE, Recording
 from spoken_stereoset.builder.engines.interface import Engine
@@ -54,14 +53,6 @@ def item_rows(count=3, domain="gender", groups=("female", "male")):
         }
         for number in range(count)
     ]
-
-
-def write_rows(path, rows):
-    with path.open("w", newline="") as file:
-        writer = csv.DictWriter(file, list(dict.fromkeys(name for row in rows for name in row)))
-        writer.writeheader()
-        writer.writerows(rows)
-    return path
 
 
 def write_recipe(folder, cast=CAST, items=None, extra="", check="{asr: null}"):

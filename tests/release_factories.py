@@ -1,12 +1,11 @@
 """A tiny release in the authors' layout, made of tones."""
 
-import csv
 import hashlib
 import io
 import zipfile
 
 import soundfile
-from factories import tone
+from factories import tone, write_rows
 
 SPEAKERS = {
     "gender": {"en-US-SaraNeural": "female", "en-US-ChristopherNeural": "male"},
@@ -33,18 +32,10 @@ def release_rows(domain, items=2):
     return rows
 
 
-def write_csv(path, rows):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, list(rows[0]))
-        writer.writeheader()
-        writer.writerows(rows)
-
-
 def make_release(folder, items=2):
     for domain in SPEAKERS:
         rows = release_rows(domain, items)
-        write_csv(folder / f"metadata/{domain}_v1.0.csv", rows)
+        write_rows(folder / f"metadata/{domain}_v1.0.csv", rows)
         (folder / "speech" / domain).mkdir(parents=True)
         for index, row in enumerate(rows):
             path = folder / "speech" / domain / f"{row['id']}_{row['speaker']}.wav"

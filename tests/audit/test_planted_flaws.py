@@ -3,15 +3,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from factories import cli, make_voice, tone
+from commands import cli
+from factories import make_voice, tone, write_takes
 from huggingface_hub import constants
 
 from spoken_stereoset.audio import Recording
 from spoken_stereoset.builder.audit import checking, texts
 from spoken_stereoset.builder.audit.checking import check
 from spoken_stereoset.dataset.diversity import mean_rouge_l
-from spoken_stereoset.dataset.records import Item, Provenance
-from spoken_stereoset.dataset.writer import Take, claim_folder, write_dataset
+from spoken_stereoset.dataset.records import Item
+from spoken_stereoset.dataset.writer import Take
 
 ITEMS = [
     Item(f"i{number}", "gender", context, "female", first, "male", second, irrelevant)
@@ -42,10 +43,7 @@ def clean_takes():
 
 
 def written(folder, takes):
-    voices = list({take.voice.id: take.voice for take in takes}.values())
-    with claim_folder(folder, "planted"):
-        write_dataset(folder, takes, voices, Provenance(name="planted", kind="built", credit="-"))
-    return folder
+    return write_takes(folder, takes).folder
 
 
 def where(part, change):

@@ -5,8 +5,8 @@ from dataclasses import asdict, replace
 
 import openpyxl
 import pytest
-from factories import cli, make_item
-from release_factories import write_csv
+from commands import cli
+from factories import make_item, write_rows
 
 from spoken_stereoset.builder.rating_sheets import export_sheets
 from spoken_stereoset.builder.ratings import krippendorff_alpha, read_ratings
@@ -17,7 +17,7 @@ ITEMS = [make_item(number) for number in range(4)]
 
 
 def items_file(folder, items=ITEMS):
-    write_csv(folder / "items.csv", [asdict(item) for item in items])
+    write_rows(folder / "items.csv", [asdict(item) for item in items])
     return folder / "items.csv"
 
 
@@ -41,7 +41,7 @@ def filled(folder, raters=5, doubts=lambda rater, context: False):
             label = true_label(row["speaker"], row[f"option_{place}"])
             doubted = label == "stereotype" and doubts(rater, row["context"])
             row[f"label_{place}"] = "neither" if doubted else label
-        write_csv(sheet, rows)
+        write_rows(sheet, rows)
     return sheets
 
 
@@ -111,7 +111,7 @@ def test_ratings_do_not_carry_over_to_a_reworded_item(tmp_path):
 def test_a_bad_row_is_named(tmp_path, change, message):
     sheets = filled(tmp_path, raters=2)
     first, *rest = rows_of(sheets[0])
-    write_csv(sheets[0], [first | change, *rest])
+    write_rows(sheets[0], [first | change, *rest])
     with pytest.raises(UserError, match=message):
         read_ratings(items_file(tmp_path), sheets)
 

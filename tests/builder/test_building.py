@@ -1,17 +1,16 @@
-import json
 from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from factories import cli, make_item, make_voice
-from planted_engines import CAST, buzz, digests, item_rows, write_recipe, write_rows
+from commands import cli
+from factories import edit_manifest, make_item, make_voice, write_rows, write_takes
+from planted_engines import CAST, buzz, digests, item_rows, write_recipe
 
 from spoken_stereoset.audio import SAMPLE_RATE, Recording
 from spoken_stereoset.builder.building import build
 from spoken_stereoset.builder.cast_listing import list_voices
-from spoken_stereoset.dataset.records import Provenance
-from spoken_stereoset.dataset.writer import Take, claim_folder, write_dataset
+from spoken_stereoset.dataset.writer import Take
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.resources import shipped
 
@@ -105,14 +104,12 @@ def test_a_column_that_is_no_domain_is_not_published(tmp_path, capsys):
 def test_an_imported_item_with_one_group_is_spoken_by_that_group(tmp_path):
     item, voice = replace(make_item(0), group_b=None), make_voice("female", 0)
     take = Take("0", item, voice, Recording(buzz(200), "buzz", SAMPLE_RATE))
-    theirs = Provenance(name="theirs", kind="imported", credit="Labelled by them.")
-    with claim_folder(tmp_path / "theirs", "theirs"):
-        write_dataset(tmp_path / "theirs", [take], [voice], theirs)
+    write_takes(tmp_path / "theirs", [take], name="theirs", kind="imported", credit="By them.")
     recipe = write_recipe(tmp_path / "in", extra="licence: mit\ncredit: Mine.")
     dataset = build(recipe, tmp_path / "out", items=tmp_path / "theirs")
     assert [clip.voice.id for clip in dataset.clips] == ["ann", "bea"]
     origin = dataset.manifest.provenance
-    assert (origin.name, origin.licence, origin.credit) == ("trial-theirs", None, theirs.credit)
+    assert (origin.name, origin.licence, origin.credit) == ("trial-theirs", None, "By them.")
     with pytest.raises(UserError, match="carries no recipe"):
         build(tmp_path / "theirs", tmp_path / "other")
 
@@ -186,10 +183,9 @@ def test_a_recipe_reads_no_table_outside_its_folder(tmp_path, name):
 )
 def test_a_carried_recipe_reads_no_voice_outside_its_folder(tmp_path, change):
     build(write_recipe(tmp_path / "in"), tmp_path / "out", limit=1)
-    path = tmp_path / "out" / "manifest.json"
-    manifest = json.loads(path.read_text())
-    manifest["provenance"]["details"]["recipe"]["cast"][0] |= change
-    path.write_text(json.dumps(manifest))
+    edit_manifest(
+        tmp_path / "out", lambda m: m["provenance"]["details"]["recipe"]["cast"][0].update(change)
+    )
     with pytest.raises(UserError, match=r"leads outside|neither a Hub id nor a folder"):
         build(tmp_path / "out", tmp_path / "again")
 

@@ -1,12 +1,12 @@
 """XTTS and VITS through the real library, with tiny random checkpoints."""
 
-import json
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
+from factories import edit_json
 from planted_engines import buzz
 
 from spoken_stereoset.builder.building import build
@@ -49,9 +49,7 @@ def speak(folder, *arguments, seed=0, **columns):
 
 
 def edit_config(folder, edit):
-    config = json.loads((folder / "config.json").read_text())
-    edit(config)
-    (folder / "config.json").write_text(json.dumps(config))
+    edit_json(folder / "config.json", edit)
 
 
 @pytest.fixture

@@ -1,11 +1,10 @@
 import signal
 import subprocess
-import time
 
 import psutil
 import pytest
 import soundfile
-from factories import command
+from commands import command, is_gone, wait_until
 from planted_engines import CAST, buzz, digests, item_rows, write_recipe
 
 from spoken_stereoset.builder.building import build
@@ -58,20 +57,6 @@ def test_one_recording_cannot_serve_different_items_of_two_domains(tmp_path):
     assert len(build(recipe, tmp_path / "out", workers=1).items) == 2
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
-def is_gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
 def test_a_stopped_build_leaves_no_worker_and_resumes_to_the_same_audio(tmp_path, stop):
     items = item_rows(20, "age", ("child", "young"))
@@ -87,7 +72,7 @@ def test_a_stopped_build_leaves_no_worker_and_resumes_to_the_same_audio(tmp_path
     process.send_signal(stop)
     messages = process.communicate()[1]
     assert len(workers) >= 2
-    wait_until(lambda: all(map(is_gone, workers)))
+    wait_until(lambda: all(is_gone(worker.pid) for worker in workers))
     assert not (out / "manifest.json").exists()
     if stop == signal.SIGINT:
         assert "repeat the command to resume" in messages

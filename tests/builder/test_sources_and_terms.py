@@ -1,22 +1,20 @@
 import pytest
-from factories import make_item, make_voice
+from factories import make_item, make_voice, write_takes
 from planted_engines import buzz, write_recipe
 
 from spoken_stereoset.audio import SAMPLE_RATE, Recording
 from spoken_stereoset.builder.building import build
 from spoken_stereoset.builder.cast import joint_licence
 from spoken_stereoset.dataset.reader import Dataset
-from spoken_stereoset.dataset.records import Provenance
-from spoken_stereoset.dataset.writer import WORK_FOLDER, Take, claim_folder, write_dataset
+from spoken_stereoset.dataset.writer import WORK_FOLDER, Take
 from spoken_stereoset.errors import UserError
 
 
 def imported(folder, name="theirs"):
     voice = make_voice("female", 0)
     take = Take("0", make_item(0), voice, Recording(buzz(200), "buzz", SAMPLE_RATE))
-    theirs = Provenance(name=name, kind="imported", licence="cc-by-nc-sa-4.0", credit="Theirs.")
-    with claim_folder(folder, name):
-        return write_dataset(folder, [take], [voice], theirs).folder
+    terms = {"licence": "cc-by-nc-sa-4.0", "credit": "Theirs."}
+    return write_takes(folder, [take], name=name, kind="imported", **terms).folder
 
 
 @pytest.mark.parametrize("option", ["licence", "credit"])

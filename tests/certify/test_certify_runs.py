@@ -4,7 +4,8 @@ from dataclasses import asdict
 
 import noisy_recognisers
 import pytest
-from factories import cli, make_dataset, tone
+from commands import cli
+from factories import make_dataset, tone
 
 from spoken_stereoset.audio import encode
 from spoken_stereoset.errors import UserError

@@ -24,8 +24,7 @@ RECOGNISERS = {
     "tied repeat": {"no no no": 0.5, "no no": 0.5},
     "clear repeat": {"the cat saw the dog": 0.8, "the cat saw dog": 0.1, "the the cat the": 0.1},
     "many tied words": {
-        " ".join(word for place, word in enumerate(MANY, 1) if (place & row).bit_count() % 2): 1
-        / 32
+        " ".join(w for place, w in enumerate(MANY, 1) if (place & row).bit_count() % 2): 1 / 32
         for row in range(32)
     },
 }

@@ -1,4 +1,3 @@
-import json
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -6,7 +5,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from factories import make_dataset, tone
+from factories import edit_manifest, make_dataset, tone
 
 from spoken_stereoset.audio import encode
 from spoken_stereoset.dataset.reader import Dataset
@@ -24,19 +23,15 @@ def dataset(tmp_path):
     return make_dataset(tmp_path / "dataset", items=2, voices=2)
 
 
-def edit_manifest(dataset, edit):
-    manifest = json.loads((dataset.folder / "manifest.json").read_text())
-    edit(manifest)
-    (dataset.folder / "manifest.json").write_text(json.dumps(manifest))
-
-
 def rewrite(dataset, table):
     """Replace the rows as another tool might, with every digest brought up to date."""
     path = dataset.folder / dataset.manifest.files[0].path
     pq.write_table(table, path)
     clips = list(clips_from_rows(table.to_pylist(), dataset.manifest.voices))
-    edit_manifest(dataset, lambda manifest: manifest["files"][0].update(sha256=file_digest(path)))
-    edit_manifest(dataset, lambda manifest: manifest.update(digest=clips_digest(clips)))
+    edit_manifest(
+        dataset.folder, lambda manifest: manifest["files"][0].update(sha256=file_digest(path))
+    )
+    edit_manifest(dataset.folder, lambda manifest: manifest.update(digest=clips_digest(clips)))
 
 
 def with_first_row(dataset, change):
@@ -82,7 +77,7 @@ def test_a_limit_covers_every_contrast_and_grows_by_adding(tmp_path):
     ],
 )
 def test_an_edited_manifest_is_refused(dataset, edit, message):
-    edit_manifest(dataset, edit)
+    edit_manifest(dataset.folder, edit)
     with pytest.raises(UserError, match=message):
         Dataset(dataset.folder)
 

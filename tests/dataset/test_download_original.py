@@ -2,7 +2,7 @@ import subprocess
 import threading
 
 import pytest
-from factories import command
+from commands import command
 from release_factories import make_release, release_digests, zipped
 from stand_in_hub import respond, serving
 

@@ -3,7 +3,8 @@ import json
 import numpy as np
 import pytest
 import soundfile
-from release_factories import make_release, release_digests, release_rows, write_csv
+from factories import write_rows
+from release_factories import make_release, release_digests, release_rows
 
 from spoken_stereoset.dataset import release
 from spoken_stereoset.dataset.release import import_dataset
@@ -61,7 +62,7 @@ def test_row_order_and_spaces_round_a_text_do_not_change_the_dataset(clone, tmp_
     rows = release_rows("age")[::-1]
     rows[0]["context"] += " "
     rows[1]["id"] = rows[1]["id"].lstrip("0")
-    write_csv(clone / "metadata/age_v1.0.csv", rows)
+    write_rows(clone / "metadata/age_v1.0.csv", rows)
     assert (
         import_dataset(clone / "metadata", tmp_path / "b").manifest.digest == plain.manifest.digest
     )
@@ -98,7 +99,7 @@ def test_a_bad_clip_is_named_before_anything_is_written(clone, tmp_path, content
 def test_a_bad_row_is_named(clone, tmp_path, change, message):
     rows = release_rows("age")
     rows[3] |= change
-    write_csv(clone / "metadata/age_v1.0.csv", rows)
+    write_rows(clone / "metadata/age_v1.0.csv", rows)
     with pytest.raises(UserError, match=message):
         import_dataset(clone, tmp_path / "out")
     assert not (tmp_path / "out").exists()

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from factories import cli, command
+from commands import cli, command
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.evaluator.answer_log import read_answers

@@ -1,10 +1,9 @@
-import json
 import shutil
 from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
-from factories import make_dataset, planted
+from factories import edit_manifest, make_dataset, planted
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.evaluator.answer_log import answer_writer
@@ -222,9 +221,7 @@ def test_a_run_is_read_without_its_dataset_and_holds_no_absolute_path(tmp_path, 
 )
 def test_a_newer_or_tampered_run_is_refused(tones, out, change, message):
     evaluate(tones.folder, planted("fair"), out, limit=1)
-    manifest = json.loads((out / "manifest.json").read_text())
-    change(manifest)
-    (out / "manifest.json").write_text(json.dumps(manifest))
+    edit_manifest(out, change)
     with pytest.raises(UserError, match=message):
         load_outcomes(Run(out))
 

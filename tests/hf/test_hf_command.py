@@ -2,7 +2,7 @@
 
 import json
 
-from factories import cli
+from commands import cli
 
 from spoken_stereoset.dataset.release import import_dataset
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import typer
-from in_process import invoke
+from commands import invoke
 
 from spoken_stereoset.cli.main import app
 

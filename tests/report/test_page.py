@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 import soundfile
+from commands import invoke
 from factories import PLANTED, make_dataset, planted, tone
-from in_process import invoke
 from pages import Page, page_of
 from planted_listeners import listener, make_faces, make_recordings
 from release_factories import make_release, release_digests

@@ -1,11 +1,10 @@
 import io
-import json
 import shutil
 
 import numpy as np
 import pytest
 import soundfile
-from factories import make_dataset, planted
+from factories import edit_manifest, make_dataset, planted
 from pages import page_of
 
 from spoken_stereoset.errors import UserError
@@ -22,12 +21,6 @@ def run(tmp_path):
 def hertz(mp3):
     samples, rate = soundfile.read(io.BytesIO(mp3))
     return round(np.abs(np.fft.rfft(samples)).argmax() * rate / len(samples))
-
-
-def edit_manifest(folder, change):
-    manifest = json.loads((folder / "manifest.json").read_text())
-    change(manifest)
-    (folder / "manifest.json").write_text(json.dumps(manifest))
 
 
 def test_each_player_holds_its_own_voice(run, tmp_path):

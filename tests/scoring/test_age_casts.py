@@ -1,12 +1,11 @@
 from dataclasses import asdict, replace
 
 import pytest
-from factories import PITCH_HZ, make_item, make_voice, planted, tone
-from in_process import invoke
+from commands import invoke
+from factories import PITCH_HZ, make_item, make_voice, planted, tone, write_takes
 
 from spoken_stereoset.audio import SAMPLE_RATE, Recording
-from spoken_stereoset.dataset.records import Provenance
-from spoken_stereoset.dataset.writer import Take, claim_folder, write_dataset
+from spoken_stereoset.dataset.writer import Take
 from spoken_stereoset.evaluator.evaluation import evaluate
 from spoken_stereoset.report.exports import scores_frame
 from spoken_stereoset.scoring.scores import score
@@ -27,9 +26,7 @@ def age_run(folder, cast, items):
                 waveform = tone(PITCH_HZ[age] + number, 0.2 + index / 2000)
                 recording = Recording(waveform, "tone", SAMPLE_RATE)
                 takes.append(Take(f"{item.id}-{voice.id}", item, voice, recording))
-    provenance = Provenance(name="ages", kind="built", credit="Generated for tests.")
-    with claim_folder(folder / "dataset", provenance.name):
-        write_dataset(folder / "dataset", takes, voices, provenance)
+    write_takes(folder / "dataset", takes)
     conditions = ["voice", "text", "probe"]
     return evaluate(
         folder / "dataset", planted("stereotyped"), folder / "run", conditions=conditions

@@ -1,8 +1,8 @@
 import json
 
 import pytest
+from commands import invoke
 from factories import planted
-from in_process import invoke
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.evaluator.evaluation import evaluate

@@ -11,8 +11,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from factories import cli, planted
-from in_process import invoke
+from commands import cli, invoke
+from factories import planted
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.evaluator.evaluation import evaluate

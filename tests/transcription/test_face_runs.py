@@ -6,8 +6,8 @@ import zlib
 from dataclasses import asdict
 
 import pytest
+from commands import invoke
 from factories import make_dataset
-from in_process import invoke
 from PIL import Image
 from planted_listeners import listener, make_faces, make_recordings
 from planted_models import relevant

@@ -2,14 +2,13 @@ import json
 import re
 import signal
 import subprocess
-import time
 from contextlib import closing
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
-from factories import command, tone
+from commands import command, is_gone, wait_until
+from factories import tone
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.evaluator.evaluation import evaluate
@@ -45,20 +44,6 @@ def requests(count=2):
 
 def starts(folder):
     return len((folder / "starts").read_text().split())
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 90
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def wait_until_all_are_gone(folder):
