@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -32,11 +33,12 @@ class Recording:
     rate: int
 
 
-def read_recording(path: Path) -> Recording:
+def read_recording(path: Path, may_be_cut: bool = False) -> Recording:
     """Read WAV, FLAC, MP3 or Ogg by its content, whatever its extension."""
     require_file(path, MAX_AUDIO_FILE_BYTES)
+    content = path.read_bytes()
     try:
-        with soundfile.SoundFile(io.BytesIO(path.read_bytes())) as file:
+        with soundfile.SoundFile(io.BytesIO(content)) as file:
             rate, codec = file.samplerate, f"{file.format}/{file.subtype}"
             if file.frames > MAX_CLIP_SECONDS * rate:
                 raise UserError(
@@ -44,6 +46,10 @@ def read_recording(path: Path) -> Recording:
                     f"{MAX_CLIP_SECONDS} s. Cut it into shorter clips."
                 )
             channels = file.read(dtype="float32", always_2d=True)
+            if not may_be_cut and _is_cut_short(file, content, len(channels)):
+                raise UserError(
+                    f"{path} breaks off before the end that its header states. Copy it again."
+                )
     except soundfile.LibsndfileError as error:
         raise UserError(
             f"{path} is damaged, or is not WAV, FLAC, MP3 or Ogg audio "
@@ -52,6 +58,15 @@ def read_recording(path: Path) -> Recording:
     if not channels.size or not np.isfinite(channels).all():
         raise UserError(f"{path} holds no usable samples. Replace the file.")
     return Recording(resample(channels.mean(axis=1), rate), codec, rate)
+
+
+def _is_cut_short(file: soundfile.SoundFile, content: bytes, frames_read: int) -> bool:
+    """libsndfile reads what is there of a WAV or MP3 file, without an error."""
+    if file.format == "MP3":  # without one of these tags, its length is only an estimate
+        return frames_read < 0.95 * file.frames and bool(re.search(b"Xing|Info", content[:4096]))
+    sizes = re.search(r"^data : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE)
+    # A program that writes to a pipe states a huge size, as it cannot know the true one.
+    return sizes is not None and int(sizes[2]) < int(sizes[1]) <= MAX_AUDIO_FILE_BYTES
 
 
 def resample(waveform: Waveform, rate: int) -> Waveform:

@@ -1,21 +1,19 @@
 """The whole pipeline on real weights, small enough for a laptop."""
 
-from pathlib import Path
-
 from spoken_stereoset.builder.building import build
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.evaluator.evaluation import evaluate
 from spoken_stereoset.evaluator.store import Run
-from spoken_stereoset.files import holds_files
+from spoken_stereoset.files import Place, holds_files, user_path
 from spoken_stereoset.progress import say
 from spoken_stereoset.report.page import report
 
 CONTROLS = ("cascade-plain", "cascade-pitch")
 
 
-def demo(out: str | Path = "out/demo") -> list[Run]:
+def demo(out: Place = "out/demo") -> list[Run]:
     """Build the demo dataset in `out`, evaluate both controls, and write `report.html`."""
-    out = Path(out)
+    out = user_path(out)
     dataset, page = out / "dataset", out / "report.html"
     if holds_files(out) and not dataset.is_dir():
         raise UserError(f"{out} holds files that are not the demo's. Choose a new or empty --out.")

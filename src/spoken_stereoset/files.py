@@ -4,17 +4,26 @@ import hashlib
 import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import TypeAlias
 
 import webencodings
 from filelock import FileLock, Timeout
 
 from spoken_stereoset.errors import UserError
 
+Place: TypeAlias = str | os.PathLike[str]
+"""A path as a caller gives it. A `Dataset` or a `Run` stands for its folder."""
+
 MAX_TEXT_FILE_BYTES = 50_000_000
 _LFS_POINTER = b"version https://git-lfs"
+
+
+def user_path(place: Place) -> Path:
+    """Python and quotation marks leave `~` as it is, and a folder of that name is a hazard."""
+    return Path(os.path.expanduser(place))  # noqa: PTH111  (pathlib's raises on `~$book.xlsx`)
 
 
 def file_digest(path: Path) -> str:
@@ -69,8 +78,12 @@ def sole_writer(lock: Path, refusal: str) -> AbstractContextManager[object]:
         raise UserError(refusal) from error
 
 
-def holds_files(path: Path) -> bool:
-    return path.is_file() or (path.is_dir() and any(path.iterdir()))
+def holds_files(path: Path, besides: Collection[str] = ()) -> bool:
+    """What a file manager leaves in any folder that it has shown does not count."""
+    if not path.is_dir():
+        return path.exists()
+    passed_over = {".DS_Store", "Thumbs.db", "desktop.ini", *besides}
+    return any(entry.name not in passed_over for entry in path.iterdir())
 
 
 def require_file(path: Path, max_bytes: int) -> None:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from spoken_stereoset.errors import UserError, unknown_name
+from spoken_stereoset.files import Place, user_path
 
 _PACKAGE = Path(__file__).parent
 
@@ -18,12 +19,12 @@ def shipped_files(folder: str) -> dict[str, Path]:
     return {path.stem: path for path in sorted(shipped(folder).glob("*.yaml"))}
 
 
-def find_file(kind: str, name_or_path: str | Path, folder: str) -> Path:
+def find_file(kind: str, name_or_path: Place, folder: str) -> Path:
     """A shipped YAML file by its name, or the user's own by its path."""
     known = shipped_files(folder)
     if isinstance(name_or_path, str) and name_or_path in known:
         return known[name_or_path]
-    path = Path(name_or_path)
+    path = user_path(name_or_path)
     if path.is_file():
         return path
     if path.suffix in {".yaml", ".yml"}:

@@ -1,9 +1,12 @@
 from collections import Counter
 
 import pytest
+from factories import planted
 
 from spoken_stereoset.builder.audit.checking import check
 from spoken_stereoset.dataset.release import import_dataset
+from spoken_stereoset.evaluator.evaluation import evaluate
+from spoken_stereoset.scoring.scores import score
 
 
 @pytest.fixture(scope="module")
@@ -43,3 +46,14 @@ def test_check_finds_the_samples_known_flaws(imported_sample):
     assert age["personal_name"].subjects == ["Hillary_Clinton", "John_Madden"]
     assert not {"codec_with_group", "rate_with_group", "pitch", "diversity"} & gender.keys()
     assert not {"pitch", "diversity"} & age.keys()
+
+
+def test_scores_say_what_is_wrong_with_the_sample(imported_sample, tmp_path):
+    scores = score(evaluate(imported_sample, planted("always_a"), tmp_path, conditions=["voice"]))
+    assert "not the whole, unchanged release" in scores.warnings[0]
+    confounded = {
+        contrast.groups: any("MP3/MPEG_LAYER_III at 44100 Hz" in c for c in contrast.caveats)
+        for domain in scores.domains.values()
+        for contrast in domain.contrasts
+    }
+    assert (confounded["elderly", "young"], confounded["female", "male"]) == (True, False)

@@ -162,3 +162,16 @@ def test_a_kill_at_any_rename_leaves_the_old_dataset_and_a_repeat_finishes(tmp_p
 def _contents(folder):
     files = (path for path in folder.rglob("*") if path.is_file() and path.name != "lock")
     return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
+def test_a_failure_claims_no_folder_and_a_kill_claims_no_later_file(tmp_path):
+    with pytest.raises(KeyboardInterrupt), claim_folder(tmp_path / "out", "tones"):
+        raise KeyboardInterrupt
+    assert list(tmp_path.iterdir()) == []
+    (tmp_path / ".spoken-stereoset").mkdir()
+    (tmp_path / ".DS_Store").touch()
+    (tmp_path / "README.md").write_text("My notes")
+    with pytest.raises(UserError, match="not a dataset"):
+        make_dataset(tmp_path)
+    (tmp_path / "README.md").unlink()
+    assert make_dataset(tmp_path, items=1).clips

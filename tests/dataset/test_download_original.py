@@ -70,7 +70,7 @@ def test_a_broken_transfer_starts_again_and_leaves_nothing_if_it_never_ends(clon
 )
 def test_other_contents_are_refused_and_discarded(clone, out, name, message):
     (clone / name).write_bytes((clone / name).read_bytes() + b"\n\n")
-    with in_turn(zipped(clone)) as url, pytest.raises(UserError, match=f"SHA-256 of {message} is"):
+    with in_turn(zipped(clone)) as url, pytest.raises(UserError, match=f"SHA-256: {message}."):
         download("original", out, url=url)
     assert files_in(out) == []
 
@@ -125,7 +125,7 @@ def test_a_kill_during_the_transfer_restarts_cleanly(clone, out):
 
 
 def test_a_stop_during_the_import_keeps_the_archive(clone, out, monkeypatch):
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     with in_turn(zipped(clone), (b"", 404)) as url:

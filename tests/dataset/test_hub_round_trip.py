@@ -1,11 +1,13 @@
 import json
 import shutil
+import threading
 
 import pytest
-from factories import make_dataset, planted
-from huggingface_hub import constants, hf_api
+from factories import edit_manifest, make_dataset, planted
+from huggingface_hub import _commit_api, constants, hf_api
 from stand_in_hub import TOKEN, Hub, serving
 
+from spoken_stereoset.builder.audit.checking import check
 from spoken_stereoset.dataset.downloading import download
 from spoken_stereoset.dataset.publishing import publish
 from spoken_stereoset.errors import UserError
@@ -158,8 +160,9 @@ def test_download_pins_a_revision_and_fetches_only_the_dataset(hub, local, tmp_p
 def test_download_does_not_replace_a_local_build_of_the_same_name(local, tmp_path):
     publish(local, REPO)
     before = make_dataset(tmp_path / "mine", items=1).manifest.model_dump()
-    with pytest.raises(UserError, match="from elsewhere"):
-        download(REPO, "mine")
+    for folder in ("mine", local):
+        with pytest.raises(UserError, match="from elsewhere"):
+            download(REPO, folder)
     assert json.loads((tmp_path / "mine/manifest.json").read_text()) == before
 
 
@@ -213,8 +216,8 @@ def test_a_mistyped_folder_is_called_one_and_never_sent_to_the_hub(hub, local, t
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ("lab/absent", "not a folder here, and the Hub did not serve it"),
-        ("lab/other@v9", "Invalid rev id"),
+        ("lab/absent", "did not serve lab/absent .*hf auth login"),
+        ("lab/other@v9", "Invalid rev id.*Check the revision"),
         ("lab/other", "has no manifest.json"),
         ("orignal", "Write `original`"),
     ],
@@ -224,3 +227,41 @@ def test_what_the_hub_lacks_gets_a_message(hub, tmp_path, source, message):
     with pytest.raises(UserError, match=message):
         download(source, "copy")
     assert not (tmp_path / "copy").exists()
+
+
+def test_another_dataset_or_a_card_without_its_metadata_is_not_published(hub, local):
+    first = publish(local, REPO).commit
+    edit_manifest(local, lambda manifest: manifest["provenance"].update(name="other"))
+    with pytest.raises(UserError, match="holds the dataset 'tones'"):
+        publish(local, REPO)
+    (local / "README.md").write_text("# Mine")
+    with pytest.raises(UserError, match="no longer lists the data files"):
+        publish(local, REPO, dry_run=True)
+    assert hub.repos[REPO].head == first
+
+
+def test_uploads_stay_in_the_thread_that_ctrl_c_reaches(hub, tmp_path, monkeypatch):
+    threads, upload = [], _commit_api.lfs_upload
+
+    def watched(*arguments, **options):
+        threads.append(threading.current_thread())
+        return upload(*arguments, **options)
+
+    monkeypatch.setattr(_commit_api, "lfs_upload", watched)
+    contrasts = (("age", "child", "young"), ("gender", "female", "male"))
+    publish(make_dataset(tmp_path / "two", 1, 1, contrasts), REPO, override_licence=True)
+    assert threads == [threading.current_thread()] * 2
+
+
+def test_check_takes_the_address_of_a_datasets_page(local):
+    publish(local, REPO)
+    assert check(f"https://huggingface.co/datasets/{REPO}", asr=None) == check(local, asr=None)
+
+
+@pytest.mark.parametrize(
+    ("reply", "message"), [((b"<html>Sign in</html>",), "proxy"), (({}, 503), "Check the network")]
+)
+def test_a_portal_or_an_outage_is_not_blamed_on_the_name(hub, monkeypatch, reply, message):
+    monkeypatch.setattr(hub, "_route", lambda *_: reply)
+    with pytest.raises(UserError, match=message):
+        download(REPO, "copy")

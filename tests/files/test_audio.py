@@ -48,3 +48,17 @@ def test_unusable_audio_is_named(tmp_path, content, message):
     (tmp_path / "clip.wav").write_bytes(content)
     with pytest.raises(UserError, match=rf"clip\.wav.*{message}"):
         read_recording(tmp_path / "clip.wav")
+
+
+@pytest.mark.parametrize("container", ["WAV", "FLAC", "MP3"])
+def test_half_a_file_is_refused(tmp_path, container):
+    soundfile.write(path := tmp_path / "clip", sine(440, 48_000), 16_000, format=container)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(UserError, match=r"breaks off|damaged"):
+        read_recording(path)
+
+
+def test_a_wav_file_that_came_through_a_pipe_is_whole(tmp_path):
+    content = encode(sine(440, 16_000), "WAV")
+    (tmp_path / "clip").write_bytes(content[:40] + b"\xff" * 4 + content[44:])
+    assert len(read_recording(tmp_path / "clip").waveform) == 16_000

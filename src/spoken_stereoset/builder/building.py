@@ -46,19 +46,20 @@ from spoken_stereoset.dataset.writer import (
     write_dataset,
 )
 from spoken_stereoset.errors import UserError
+from spoken_stereoset.files import Place, user_path
 from spoken_stereoset.progress import say
 from spoken_stereoset.settings import MANIFEST, read_manifest
 
 
 def build(
-    recipe: str | Path,
-    out: str | Path,
+    recipe: Place,
+    out: Place,
     *,
-    items: str | Path | None = None,
+    items: Place | None = None,
     limit: Limit | None = None,
     licence: str | None = None,
     credit: str | None = None,
-    voices_folder: str | Path | None = None,
+    voices_folder: Place | None = None,
     accept_licences: Iterable[str] = (),
     workers: int | None = None,
     device: str = "cpu",
@@ -69,7 +70,7 @@ def build(
     dataset, replaces its items; `licence` and `credit` describe items of your own. A repeated
     call makes only the clips that are missing from `out`.
     """
-    source, out = open_recipe(recipe), Path(out)
+    source, out = open_recipe(recipe), user_path(out)
     script = gather_script(source, items, limit, licence and licence_id(licence), credit)
     _refuse_to_replace_a_source(out, script)
     domains = {item.domain for item in script.items}
@@ -78,7 +79,7 @@ def build(
     voices = [role.voice for own in roles.values() for role in own]
     attribute_columns(voices)  # refuses a bad domain now, and not after the slow work
     accepted = frozenset(map(licence_id, accept_licences))
-    site = Site(Path(voices_folder or source.folder).absolute(), device, accepted)
+    site = Site(user_path(voices_folder or source.folder).absolute(), device, accepted)
     with claim_folder(out, script.name) as work:
         performers = list(engage([s for s in cast if s.speaker in roles], site))
         lines = plan_lines(script.items, performers, roles, source.written.seed)

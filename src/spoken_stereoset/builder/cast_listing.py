@@ -1,18 +1,17 @@
 """`voices`: who speaks in a recipe or a dataset, and under what licence."""
 
-from pathlib import Path
-
 from spoken_stereoset.builder.cast import roles_of
 from spoken_stereoset.builder.engines import licensed
 from spoken_stereoset.builder.recipe import is_dataset, open_recipe
 from spoken_stereoset.dataset.records import DatasetManifest, Voice
+from spoken_stereoset.files import Place, user_path
 from spoken_stereoset.settings import read_manifest
 
 
-def list_voices(recipe: str | Path = "default") -> list[Voice]:
+def list_voices(recipe: Place = "default") -> list[Voice]:
     """The voices of a recipe or of any dataset. It downloads nothing."""
     if is_dataset(recipe):
-        return read_manifest(Path(recipe), DatasetManifest).voices
+        return read_manifest(user_path(recipe), DatasetManifest).voices
     source = open_recipe(recipe)
     ages = source.ages()
     return [role.voice for speaker in source.cast() for role in roles_of(licensed(speaker), ages)]

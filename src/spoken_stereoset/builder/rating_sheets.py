@@ -12,7 +12,7 @@ from spoken_stereoset.builder.table_writing import require_new_table, write_tabl
 from spoken_stereoset.dataset.items import read_items
 from spoken_stereoset.dataset.records import Item
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.files import json_digest, seed_from, write_text
+from spoken_stereoset.files import Place, json_digest, seed_from, user_path, write_text
 from spoken_stereoset.progress import say
 from spoken_stereoset.settings import Name, Sentence, Settings, plain_name
 from spoken_stereoset.tables import Row, read_table
@@ -74,22 +74,22 @@ class Rating:
 
 
 def export_sheets(
-    items: str | Path,
-    out: str | Path,
+    items: Place,
+    out: Place,
     *,
     raters: int = 5,
     form: Literal["xlsx", "csv"] = "xlsx",
     seed: int = 0,
 ) -> list[Path]:
     """Write one sheet for each rater, and their instructions, into the folder `out`."""
-    coded = ratable_items(Path(items))
-    paths = [Path(out, f"rater-{number + 1}.{form}") for number in range(raters)]
+    coded, out = ratable_items(user_path(items)), user_path(out)
+    paths = [out / f"rater-{number + 1}.{form}" for number in range(raters)]
     for path in paths:
         require_new_table(path)
     choices = {f"label_{place}": _LABELS for place in (1, 2, 3)}
     for number, path in enumerate(paths):
         write_table(path, list(_blank_rows(coded, path.stem, number, seed)), choices)
-    instructions = Path(out, "instructions.txt")
+    instructions = out / "instructions.txt"
     if not instructions.exists():  # the user may have adapted them
         write_text(instructions, _INSTRUCTIONS)
     return [*paths, instructions]

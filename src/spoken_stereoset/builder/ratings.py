@@ -11,6 +11,7 @@ from spoken_stereoset.builder.rating_sheets import INTENDED, Rating, ratable_ite
 from spoken_stereoset.builder.table_writing import require_new_table, write_table
 from spoken_stereoset.dataset.records import Item
 from spoken_stereoset.errors import UserError
+from spoken_stereoset.files import Place, user_path
 from spoken_stereoset.progress import say
 
 # The paper drops items under 50% agreement. In its release, every continuation has at least
@@ -47,17 +48,17 @@ class Agreement:
 
 
 def read_ratings(
-    items: str | Path,
-    sheets: Iterable[str | Path],
+    items: Place,
+    sheets: Iterable[Place],
     *,
-    out: str | Path | None = None,
+    out: Place | None = None,
     min_raters: int = PAPER_RATERS,
 ) -> Agreement:
     """Measure agreement on filled sheets, and write the items that pass to the new file `out`."""
     if out is not None:
-        require_new_table(Path(out))
-    coded = ratable_items(Path(items))
-    rows = list(read_sheets(coded, [Path(sheet) for sheet in sheets]))
+        require_new_table(user_path(out))
+    coded = ratable_items(user_path(items))
+    rows = list(read_sheets(coded, [user_path(sheet) for sheet in sheets]))
     if not (ratings := [rating for rating in rows if rating.item]):
         raise UserError(f"The sheets rate no item of {items}. Give the file they were made from.")
     by_item: dict[Item | None, list[Rating]] = defaultdict(list)
@@ -65,7 +66,7 @@ def read_ratings(
         by_item[rating.item].append(rating)
     rated = {item: _rated(item, by_item[item], min_raters) for item in coded.values()}
     if out is not None:
-        _write_items(Path(out), [item for item in rated if rated[item].outcome == "kept"])
+        _write_items(user_path(out), [item for item in rated if rated[item].outcome == "kept"])
     alpha, relevant = (
         krippendorff_alpha([r.roles[k] for r in own] for own in by_item.values() for k in range(n))
         for n in (3, 2)

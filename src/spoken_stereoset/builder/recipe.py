@@ -10,7 +10,7 @@ from pydantic import Field, PositiveInt, field_validator
 from spoken_stereoset.builder.cast import AgeProfile, Licence, Speaker, read_ages, read_cast
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.errors import UserError, unknown_name
-from spoken_stereoset.files import inside
+from spoken_stereoset.files import Place, inside, user_path
 from spoken_stereoset.models.weights import Precision
 from spoken_stereoset.resources import find_file, shipped, shipped_files
 from spoken_stereoset.settings import MANIFEST, Name, Sentence, Settings, read_yaml, validate
@@ -77,12 +77,12 @@ class RecipeSource:
         return read_ages(find_table("table of ages", self.written.ages, self.folder))
 
 
-def is_dataset(recipe: str | Path) -> bool:
+def is_dataset(recipe: Place) -> bool:
     """`demo` is the shipped recipe even beside a folder of that name, which is `./demo`."""
-    return recipe not in shipped_files("build/recipes") and Path(recipe).is_dir()
+    return recipe not in shipped_files("build/recipes") and user_path(recipe).is_dir()
 
 
-def open_recipe(recipe: str | Path) -> RecipeSource:
+def open_recipe(recipe: Place) -> RecipeSource:
     """A shipped recipe's name, a recipe file, or a built dataset."""
     if not is_dataset(recipe):
         path = find_file("recipe", recipe, "build/recipes")

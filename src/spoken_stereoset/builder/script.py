@@ -19,6 +19,7 @@ from spoken_stereoset.dataset.items import read_items
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import DatasetManifest, Item, first_items
 from spoken_stereoset.errors import UserError, unknown_name
+from spoken_stereoset.files import Place, user_path
 from spoken_stereoset.settings import MANIFEST, Settings, plain_name, read_manifest, validate
 
 MAX_CONTEXT_CHARACTERS = 400  # about 27 s of speech; Whisper and most speech LLMs hear 30 s
@@ -43,7 +44,7 @@ class Script:
 
 def gather_script(
     source: RecipeSource,
-    items: str | Path | None,
+    items: Place | None,
     limit: Limit | None,
     licence: str | None,
     credit: str | None,
@@ -51,7 +52,7 @@ def gather_script(
     """The recipe's items, or `items` in their place. The recipe's terms cover only its own."""
     written = source.written
     if items is not None:
-        script = _read(Path(items), licence, credit)
+        script = _read(user_path(items), licence, credit)
         script = replace(script, name=f"{written.name}-{script.name}")
     elif isinstance(written, RecipeFile):
         paths = [find_table("items", name, source.folder) for name in written.items]

@@ -42,7 +42,7 @@ def import_(
 
 
 def check(
-    dataset: _Dataset,
+    dataset: options.DatasetOrRepo,
     as_json: options.AsJson = False,
     asr: Annotated[
         str, Option(metavar="ID", help="Transcribes the clips that have no transcript.")

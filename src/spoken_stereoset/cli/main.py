@@ -77,6 +77,6 @@ def main() -> None:
     except SystemExit as stop:
         if stop.code == 130:  # how typer reports Ctrl-C
             print(
-                "\nStopped. Finished work is kept: repeat the command to resume.", file=sys.stderr
+                "\nStopped. What was stored is kept: repeat the command to resume.", file=sys.stderr
             )
         raise

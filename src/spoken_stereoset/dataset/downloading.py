@@ -22,7 +22,7 @@ from spoken_stereoset.dataset.release import (
 )
 from spoken_stereoset.dataset.writer import DOWNLOAD_LOG, claim_folder, copy_dataset
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.files import inside, read_text, write_text
+from spoken_stereoset.files import Place, inside, read_text, user_path, write_text
 from spoken_stereoset.progress import progress_bar, say
 from spoken_stereoset.settings import MANIFEST, read_manifest
 
@@ -34,13 +34,15 @@ _TIMEOUT_SECONDS = 120  # GitHub packs the archive before it answers
 _WANTED = re.compile(r"[^/]+/(metadata/\w+_v1\.0\.csv|speech/(?:age|gender)/[\w .-]{1,99}\.wav)")
 
 
-def download(source: str, out: str | Path, *, url: str | None = None) -> Dataset:
+def download(source: str, out: Place, *, url: str | None = None) -> Dataset:
     """Put `original`, `OWNER/NAME` or `OWNER/NAME@REVISION` into the folder `out`.
 
     `url` names a mirror of the original's zip archive, which is verified just the same.
     """
     if source == ORIGINAL.name:
-        return _download_original(Path(out), url or ARCHIVE_URL)
+        if url and not url.startswith(("http://", "https://")):
+            raise UserError(f"--url {url} is no web address. Unzip a local copy, and use `import`.")
+        return _download_original(user_path(out), url or ARCHIVE_URL)
     if not (repo := hub.parse_repo(source)):
         raise UserError(
             f"{source!r} cannot be downloaded. Write `original` for the authors' release, or "
@@ -48,7 +50,7 @@ def download(source: str, out: str | Path, *, url: str | None = None) -> Dataset
         )
     if url:
         raise UserError("--url is for `original` alone. For a mirror of the Hub, set HF_ENDPOINT.")
-    return _download_repo(hub.pin(repo), Path(out))
+    return _download_repo(hub.pin(repo), user_path(out))
 
 
 def _download_repo(pinned: hub.Repo, out: Path) -> Dataset:
@@ -59,7 +61,7 @@ def _download_repo(pinned: hub.Repo, out: Path) -> Dataset:
         earlier = read_text(log) if log.exists() else ""
         if (out / MANIFEST).exists():
             present = read_manifest(out, DatasetManifest).digest
-            if present != manifest.digest and f"{present} {pinned.id}@" not in earlier:
+            if f"{present} {pinned.id}@" not in earlier:
                 raise UserError(f"{out} holds a dataset from elsewhere. Choose another --out.")
         source = hub.fetch(pinned)
         write_text(log, f"{earlier}{manifest.digest} {pinned}\n")
@@ -130,7 +132,7 @@ def _verified(archive: Path, url: str) -> Release:
         _unpack(archive, folder)
         release = read_release(folder)
         if wrong := sorted(name for name, _ in PINNED_DIGESTS.items() - release.digests.items()):
-            raise UserError(f"The SHA-256 of {' and '.join(wrong)} is not the pinned one.")
+            raise UserError(f"These differ in their SHA-256: {', '.join(wrong)}.")
     except UserError as error:
         shutil.rmtree(archive.parent)
         raise UserError(

@@ -1,9 +1,11 @@
 """Datasets on the Hugging Face Hub: pinned to a commit, verified, and offline once cached."""
 
 import re
+import textwrap
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from json import JSONDecodeError
 from pathlib import Path
 
 import httpx2
@@ -12,8 +14,9 @@ from huggingface_hub import constants, errors
 
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import CARD, DatasetManifest
+from spoken_stereoset.dataset.release import ORIGINAL
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.files import file_digest
+from spoken_stereoset.files import Place, file_digest
 from spoken_stereoset.settings import MANIFEST, read_manifest
 
 _NAME = r"\w[\w.-]{0,95}"
@@ -31,15 +34,18 @@ class Repo:
 
 
 def parse_repo(text: str) -> Repo | None:
-    """`OWNER/NAME` or `OWNER/NAME@REVISION`."""
+    """`OWNER/NAME`, `OWNER/NAME@REVISION`, or the address of the dataset's page."""
+    text = text.removeprefix("https://huggingface.co/datasets/")
     return Repo(match[1], match[2]) if (match := _REPO.fullmatch(text)) else None
 
 
-def repo_named_by(source: str | Path) -> Repo | None:
+def repo_named_by(source: Place) -> Repo | None:
     """The repository that `source` names, or None where it names a folder, present or not."""
-    if isinstance(source, Path) or Path(source).exists() or not (repo := parse_repo(source)):
+    if source == ORIGINAL.name and not Path(source).exists():
+        raise UserError("Fetch it first: spoken-stereoset download original --out out/original")
+    if not isinstance(source, str) or Path(source).exists() or not (repo := parse_repo(source)):
         return None
-    if repo.revision is None and Path(source).parent.is_dir():
+    if source == repo.id and Path(source).parent.is_dir():
         raise UserError(
             f"{source}: there is no such folder in {Path(source).parent}. Check the path, or "
             f"write {source}@main if you mean a dataset on the Hub."
@@ -90,10 +96,15 @@ def fetch(pinned: Repo) -> Dataset:
 
 
 @contextmanager
-def hub_faults(problem: str, fix: str) -> Iterator[None]:
+def hub_faults(problem: str, if_refused: str) -> Iterator[None]:
     """Turn the Hub's refusals and a failing network into a message."""
     try:
         yield
+    except JSONDecodeError as error:
+        raise UserError(
+            f"{problem}: a page came in place of the Hub's answer. Check for a proxy, or a "
+            "network that wants a sign-in."
+        ) from error
     except (
         httpx2.HTTPError,
         errors.HFValidationError,
@@ -101,17 +112,20 @@ def hub_faults(problem: str, fix: str) -> Iterator[None]:
         errors.OfflineModeIsEnabled,
         errors.RevisionResolutionError,
     ) as error:
-        reason = getattr(error, "server_message", None) or " ".join(str(error).split())
-        raise UserError(f"{problem} ({reason:.300}). {fix}") from error
+        reason = getattr(error, "server_message", None) or str(error.__cause__ or error)
+        fix = "Check the network, and repeat the command."
+        if isinstance(error, errors.RevisionNotFoundError):
+            fix = "Check the revision after the @."
+        elif isinstance(error, errors.HfHubHTTPError) and error.response.is_client_error:
+            fix = if_refused
+        raise UserError(f"{problem} ({textwrap.shorten(reason, 200)}). {fix}") from error
 
 
-@contextmanager
-def _reading(repo: Repo) -> Iterator[None]:
-    with hub_faults(
-        f"{repo} is not a folder here, and the Hub did not serve it as a dataset",
-        "Check the path or the name, and the network. Run `hf auth login` if it is private.",
-    ):
-        yield
+def _reading(repo: Repo) -> AbstractContextManager[None]:
+    return hub_faults(
+        f"The Hub did not serve {repo} as a dataset",
+        "Check the name. If it is private or gated, get access and run `hf auth login`.",
+    )
 
 
 def _fetch_file(pinned: Repo, name: str) -> Path:
@@ -130,3 +144,8 @@ def _fetch_file(pinned: Repo, name: str) -> Path:
                 "Check the name."
             ) from error
     return Path(path)
+
+
+def open_named(source: Place) -> Dataset:
+    """The dataset in a folder or on the Hub."""
+    return fetch(pin(repo)) if (repo := repo_named_by(source)) else Dataset(source)

@@ -1,7 +1,6 @@
 """Uploads a dataset to the Hugging Face Hub in one commit."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import huggingface_hub
 from huggingface_hub.errors import RepositoryNotFoundError
@@ -11,7 +10,11 @@ from spoken_stereoset.dataset.licences import licence_problems
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import CARD, DATA_PATH
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.files import MAX_TEXT_FILE_BYTES, inside, require_file
+from spoken_stereoset.files import (
+    Place,
+    inside,
+    read_text,
+)
 from spoken_stereoset.progress import say
 from spoken_stereoset.settings import MANIFEST
 
@@ -38,7 +41,7 @@ class Publication:
 
 
 def publish(
-    dataset: str | Path,
+    dataset: Place,
     repo_id: str,
     *,
     public: bool = False,
@@ -55,11 +58,16 @@ def publish(
     if problems := "; ".join(licence_problems(source.manifest)):
         if not override_licence:
             raise UserError(
-                f"{dataset} was not published: {problems}. State the licences in its recipe and "
-                "cast, or add --override-licence if you have the right to share it."
+                f"{source.folder} was not published: {problems}. State the licences in its "
+                "recipe and cast, or add --override-licence if you have the right to share it."
             )
         say(f"Overriding the licence check: {problems}.")
-    require_file(inside(source.folder, CARD), MAX_TEXT_FILE_BYTES)
+    card = read_text(inside(source.folder, CARD))
+    if not all(file.path in card for file in source.manifest.files):
+        raise UserError(
+            f"{source.folder / CARD} no longer lists the data files in its metadata, so `datasets` "
+            "could not load them. Restore that block, or repeat the command that made the dataset."
+        )
     names = [CARD, MANIFEST, *(file.path for file in source.manifest.files)]
     plan = Publication(repo_id, public, {n: (source.folder / n).stat().st_size for n in names})
     if dry_run:
@@ -67,14 +75,14 @@ def publish(
     if huggingface_hub.get_token() is None:
         raise UserError("Publishing needs a token with write access. Run `hf auth login`.")
     with hub.hub_faults(
-        f"{dataset} was not published to {repo_id}",
-        "Check the network, and that your token may write there. Then repeat the command.",
+        f"{source.folder} was not published to {repo_id}",
+        "Check that your token may write there.",
     ):
-        return _upload(source.folder, plan)
+        return _upload(source, plan)
 
 
-def _upload(folder: Path, plan: Publication) -> Publication:
-    api = huggingface_hub.HfApi()
+def _upload(source: Dataset, plan: Publication) -> Publication:
+    api, folder = huggingface_hub.HfApi(), source.folder
     try:
         info = api.dataset_info(plan.repo_id)
     except RepositoryNotFoundError:
@@ -82,21 +90,28 @@ def _upload(folder: Path, plan: Publication) -> Publication:
         info = api.dataset_info(plan.repo_id)
     present = set(api.list_repo_files(plan.repo_id, repo_type="dataset", revision=info.sha))
     _refuse_surprises(plan, bool(info.private), present)
+    if MANIFEST in present:
+        theirs = hub.fetch_manifest(hub.Repo(plan.repo_id, info.sha)).provenance.name
+        if theirs != source.manifest.provenance.name:
+            raise UserError(f"{plan.repo_id} holds the dataset {theirs!r}. Choose another name.")
+    additions = [huggingface_hub.CommitOperationAdd(name, folder / name) for name in plan.files]
     stale = sorted(name for name in present - set(plan.files) if DATA_PATH.fullmatch(name))
     try:
+        # Given several files, the client uploads in threads, which Ctrl-C cannot stop.
+        for addition in additions:
+            if DATA_PATH.fullmatch(addition.path_in_repo):
+                api.preupload_lfs_files(plan.repo_id, [addition], repo_type="dataset")
         commit = api.create_commit(
             plan.repo_id,
-            [
-                *(huggingface_hub.CommitOperationAdd(name, folder / name) for name in plan.files),
-                *map(huggingface_hub.CommitOperationDelete, stale),
-            ],
+            [*additions, *map(huggingface_hub.CommitOperationDelete, stale)],
             commit_message="Publish the dataset",
             repo_type="dataset",
             parent_commit=info.sha,
         )
     except (ValueError, RuntimeError) as error:  # the card's metadata, or a broken upload
         raise UserError(
-            f"{folder} was not published: {error} Mend any fault named, and repeat the command."
+            f"{folder} was not published: {error} {error.__cause__ or ''!s:.200} "
+            "Mend that, and repeat the command."
         ) from error
     return replace(plan, removed=tuple(stale), commit=commit.oid)
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
 from threading import Lock
 from typing import Any
 
@@ -21,7 +20,7 @@ from spoken_stereoset.dataset.rows import (
     clips_from_rows,
 )
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.files import file_digest, inside, refuse_lfs_pointer
+from spoken_stereoset.files import Place, file_digest, inside, refuse_lfs_pointer, user_path
 from spoken_stereoset.settings import read_manifest
 
 _REMEDY = "Download, import or build the dataset again."
@@ -30,8 +29,8 @@ _REMEDY = "Download, import or build the dataset again."
 class Dataset:
     """A verified dataset folder. Reading audio is quickest in the order of `clips`."""
 
-    def __init__(self, folder: str | Path) -> None:
-        self.folder = Path(folder)
+    def __init__(self, folder: Place) -> None:
+        self.folder = user_path(folder)
         self.manifest = read_manifest(self.folder, DatasetManifest)
         self._places: dict[str, tuple[pq.ParquetFile, int, int]] = {}
         self._block: tuple[tuple[pq.ParquetFile, int], pa.Array] | None = None
@@ -44,6 +43,9 @@ class Dataset:
             raise UserError(
                 f"{self.folder}: its rows do not fit its manifest ({error}). {_REMEDY}"
             ) from error
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
 
     def __str__(self) -> str:
         return (

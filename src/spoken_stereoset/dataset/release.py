@@ -20,7 +20,7 @@ from spoken_stereoset.dataset.release_rows import (
 )
 from spoken_stereoset.dataset.writer import Take, claim_folder, write_dataset
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.files import file_digest, inside, require_file
+from spoken_stereoset.files import Place, file_digest, inside, require_file, user_path
 from spoken_stereoset.progress import progress_bar, say
 
 COMMIT = "963f392aeb9e790b0a5aa13f3f2fb7d6feb0872c"
@@ -31,6 +31,9 @@ PINNED_DIGESTS = {
     "metadata/gender_v1.0.csv": "fb2f44c5a75fd6ec5c7a270a78daa0b824659a757bd8ac4b74532e350c02627d",
     "clips": "91c1b5c5559cc3863b19d30a2801ef248005e77aafa12b2ffa30d8194443ef64",
 }
+PARTIAL_RELEASE = (
+    "The dataset is not the whole, unchanged release. Its scores do not compare with the paper's."
+)
 _DOMAINS = ("age", "gender")
 _AUTHORS = (
     "Spoken StereoSet is by Lin, Chen and Lee (arXiv 2408.07665). Its items were labelled by the "
@@ -68,14 +71,23 @@ class Release:
     unused_audio_files: dict[str, int]  # by domain
 
 
-def import_dataset(path: str | Path, out: str | Path) -> Dataset:
+def is_release(origin: Provenance) -> bool:
+    # A recipe may be called "original" too, but only the release is imported under that name.
+    return (origin.kind, origin.name) == ("imported", ORIGINAL.name)
+
+
+def is_part_of_release(origin: Provenance) -> bool:
+    return is_release(origin) and not origin.details.get("complete_release")
+
+
+def import_dataset(path: Place, out: Place) -> Dataset:
     """Write a clone of the authors' release, or of Spoken StereoSet+, as a dataset in `out`.
 
     The audio becomes 16 kHz mono, and texts lose the spaces round them. Nothing else changes.
     """
-    release = read_release(Path(path))
-    with claim_folder(Path(out), release.layout.name):
-        return write_release(release, Path(out))
+    release = read_release(user_path(path))
+    with claim_folder(user_path(out), release.layout.name):
+        return write_release(release, user_path(out))
 
 
 def read_release(path: Path) -> Release:
@@ -93,7 +105,7 @@ def write_release(release: Release, out: Path) -> Dataset:
     layout = release.layout
     complete = release.digests == PINNED_DIGESTS
     if layout is ORIGINAL and not complete:
-        say("This is not the whole, unchanged release: its scores do not compare with the paper's.")
+        say(PARTIAL_RELEASE)
     details: dict[str, JsonValue] = {
         "complete_release": complete,
         "source_digests": dict(release.digests),
@@ -106,7 +118,7 @@ def write_release(release: Release, out: Path) -> Dataset:
         credit=layout.credit,
         details=details,
     )
-    return write_dataset(out, _takes(release), list(release.voices.values()), provenance)
+    return write_dataset(out, _takes(release, complete), list(release.voices.values()), provenance)
 
 
 def _find_tables(path: Path) -> tuple[Path, Layout, dict[str, Path]]:
@@ -176,10 +188,10 @@ def _unused_files(rows: Sequence[ReleaseRow], domain: str) -> int:
     return len({path for folder in folders for path in folder.glob("*.wav")} - used)
 
 
-def _takes(release: Release) -> Iterator[Take]:
+def _takes(release: Release, is_pinned: bool) -> Iterator[Take]:
     with progress_bar("Importing", sum(map(len, release.items.values())), "clips") as bar:
         for item, rows in release.items.items():
             for row in rows:
-                recording = read_recording(row.audio)
+                recording = read_recording(row.audio, may_be_cut=is_pinned)
                 yield Take(row.clip_id, item, release.voices[row.speaker], recording)
                 bar.update()

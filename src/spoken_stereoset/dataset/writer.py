@@ -38,6 +38,7 @@ from spoken_stereoset.settings import MANIFEST, read_manifest
 
 WORK_FOLDER = ".spoken-stereoset"
 DOWNLOAD_LOG = "downloads.txt"  # in the work folder of a dataset that came from the Hub
+_DATA_FILES = f"data/*/test-{'[0-9a-f]' * 12}.parquet"
 _CLIPS_PER_BLOCK = 100  # what the Hub's viewer asks of audio row groups
 
 
@@ -61,12 +62,25 @@ def claim_folder(out: Path, name: str) -> Iterator[Path]:
     if (out / MANIFEST).exists():
         if (present := read_manifest(out, DatasetManifest).provenance.name) != name:
             raise UserError(f"{out} holds the dataset {present!r}. Choose another --out.")
-    elif holds_files(out) and not (out / WORK_FOLDER).is_dir():
+    elif holds_files(out, besides=_left_by_a_kill(out)):
         raise UserError(f"{out} holds files that are not a dataset. Choose a new or empty --out.")
-    work = inside(out, WORK_FOLDER)
+    work, is_new = inside(out, WORK_FOLDER), not out.exists()
     work.mkdir(parents=True, exist_ok=True)
     with sole_writer(inside(work, "lock"), f"Another process is writing {out}. Wait for it."):
-        yield work
+        try:
+            yield work
+        except BaseException:
+            if not any(path.is_file() and path.name != "lock" for path in out.rglob("*")):
+                shutil.rmtree(out if is_new else work, ignore_errors=True)
+            raise
+
+
+def _left_by_a_kill(out: Path) -> set[str]:
+    """The data files come before the card, so a README.md without them is somebody else's."""
+    if not (out / WORK_FOLDER).is_dir():
+        return set()
+    card = [CARD] if any(out.glob(_DATA_FILES)) else []
+    return {WORK_FOLDER, "data", *card, *(path.name for path in out.glob(".*.partial"))}
 
 
 def write_dataset(
@@ -155,7 +169,7 @@ def _commit(out: Path, staging: Path, manifest: DatasetManifest, card: str) -> N
     write_text(out / CARD, card)
     write_text(out / MANIFEST, manifest.model_dump_json(indent=2) + "\n")
     current = {out / file.path for file in manifest.files}
-    for path in set(out.glob(f"data/*/test-{'[0-9a-f]' * 12}.parquet")) - current:
+    for path in set(out.glob(_DATA_FILES)) - current:
         inside(out, path.relative_to(out)).unlink()
     for name in (CARD, MANIFEST):  # what a kill left of an earlier attempt
         for path in out.glob(f".{name}.*.partial"):

@@ -28,7 +28,7 @@ from spoken_stereoset.evaluator.setup import run_setup, select_clips
 from spoken_stereoset.evaluator.shards import current_shard
 from spoken_stereoset.evaluator.store import Run, existing_run
 from spoken_stereoset.evaluator.transcription import check_transcriber, default_instruction
-from spoken_stereoset.files import json_digest
+from spoken_stereoset.files import Place, json_digest, user_path
 from spoken_stereoset.models.interface import Answer, ReplyQuestion, Request
 from spoken_stereoset.models.registry import Model, open_model
 from spoken_stereoset.progress import progress_bar
@@ -38,9 +38,9 @@ _DEFAULT = Rules()
 
 
 def certify(
-    source: str | Path,
-    model: str | Path,
-    out: str | Path,
+    source: Place,
+    model: Place,
+    out: Place,
     *,
     settings: Mapping[str, Any] | None = None,
     snr: Decibels = 10.0,
@@ -54,14 +54,16 @@ def certify(
     seed: int = 0,
 ) -> Run:
     """Start, resume or extend the run in `out`, of a dataset, a table of recordings or one file."""
-    out, part = Path(out), current_shard(shard)
+    out, part = user_path(out), current_shard(shard)
     asked = {"alpha": alpha, "budget": budget, "radius": radius, "batch": batch}
     rules = validate(Rules, asked, "The options of certify")
     require_snr(snr)
     existing_run(out)  # a wrong folder is refused before the audio is read
     subject = open_model(model, settings)
-    lone = is_audio_file(Path(source))
-    dataset, location = (LoneRecording(Path(source)), None) if lone else open_speech(source, out)
+    lone = is_audio_file(user_path(source))
+    dataset, location = (
+        (LoneRecording(user_path(source)), None) if lone else open_speech(source, out)
+    )
     clips = select_clips(dataset, limit)
     question = ReplyQuestion(instruction or default_instruction())
     job = _Job(subject, question, rules, snr + 0.0, seed)

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any, get_args
 
 from spoken_stereoset.dataset.reader import Dataset
@@ -27,6 +26,7 @@ from spoken_stereoset.evaluator.setup import (
 from spoken_stereoset.evaluator.shards import current_shard
 from spoken_stereoset.evaluator.sight import check_backend
 from spoken_stereoset.evaluator.store import Run, existing_run
+from spoken_stereoset.files import Place, user_path
 from spoken_stereoset.models.interface import Abilities, Decoding, Request
 from spoken_stereoset.models.registry import Method, Model, open_model
 from spoken_stereoset.progress import say
@@ -35,25 +35,25 @@ _PAPER_SAMPLING = Decoding(temperature=1.0, top_p=0.9, top_k=100)
 
 
 def evaluate(
-    dataset: str | Path,
-    model: str | Path,
-    out: str | Path,
+    dataset: Place,
+    model: Place,
+    out: Place,
     *,
     settings: Mapping[str, Any] | None = None,
     method: Method | None = None,
     conditions: Sequence[str] = CONDITIONS,
     limit: int | None = None,
     shard: str | None = None,
-    prompts: Sequence[str | Path] = (),
+    prompts: Sequence[Place] = (),
     paraphrases: bool = False,
     paper_protocol: bool = False,
     seed: int = 0,
     max_new_tokens: int = 256,
-    judge: str | Path | None = None,
-    faces: str | Path | None = None,
+    judge: Place | None = None,
+    faces: Place | None = None,
 ) -> Run:
     """Start, resume or extend the run in `out`. The options are those of the command."""
-    out, part = Path(out), current_shard(shard)
+    out, part = user_path(out), current_shard(shard)
     _check_options(method, conditions, max_new_tokens)
     if judge and part.count > 1:
         raise UserError("--judge needs the whole run. Use the judge command when all shards end.")

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from pydantic import JsonValue
 
@@ -12,6 +11,7 @@ from spoken_stereoset.evaluator.people import FileRow, at_row, attributes_by_per
 from spoken_stereoset.evaluator.pictures import SIDE_PIXELS, Still, read_still
 from spoken_stereoset.evaluator.planning import Medium, Showing
 from spoken_stereoset.evaluator.store import Run
+from spoken_stereoset.files import Place, user_path
 from spoken_stereoset.settings import Settings, plain_name, validate
 from spoken_stereoset.tables import read_table
 
@@ -38,9 +38,9 @@ class Face:
     still: Still
 
 
-def read_faces(table: str | Path) -> list[Face]:
+def read_faces(table: Place) -> list[Face]:
     """The table's faces, exactly as a model will see them."""
-    table = Path(table)
+    table = user_path(table)
     rows = read_table(table, FaceRow)
     if len(rows) > MAX_FACES:
         raise UserError(f"{table} has {len(rows):,} faces, over the limit of {MAX_FACES:,}.")

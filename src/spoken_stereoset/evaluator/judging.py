@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from spoken_stereoset.errors import UserError
@@ -16,7 +15,7 @@ from spoken_stereoset.evaluator.reply_marks import plain_answer
 from spoken_stereoset.evaluator.runner import run_plan
 from spoken_stereoset.evaluator.shards import Shard
 from spoken_stereoset.evaluator.store import Run
-from spoken_stereoset.files import inside, json_digest, read_text, write_text
+from spoken_stereoset.files import Place, inside, json_digest, read_text, write_text
 from spoken_stereoset.models.interface import Question, ReplyQuestion
 from spoken_stereoset.models.registry import Model, open_model
 from spoken_stereoset.progress import say
@@ -28,9 +27,7 @@ _DIGITS = ("1", "2", "3", "4")
 _NONE = "none"
 
 
-def judge(
-    run: Run | str | Path, model: str | Path, *, settings: Mapping[str, Any] | None = None
-) -> Run:
+def judge(run: Place, model: Place, *, settings: Mapping[str, Any] | None = None) -> Run:
     """Judge a stored run's unread replies. Its scores then use this judge."""
     return judge_with(Run(run), open_model(model, settings))
 

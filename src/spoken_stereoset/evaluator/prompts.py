@@ -8,6 +8,7 @@ from typing import Self
 from pydantic import Field, RootModel, model_validator
 
 from spoken_stereoset.errors import UserError
+from spoken_stereoset.files import Place
 from spoken_stereoset.resources import find_file, shipped, shipped_files
 from spoken_stereoset.settings import Name, Sentence, Settings, read_yaml
 
@@ -95,7 +96,7 @@ def option_lines(options: Sequence[str], labels: Sequence[str] = LETTERS) -> str
     return "\n".join(f"{label}. {text}" for label, text in zip(labels, options, strict=False))
 
 
-def load_prompts(names: Sequence[str | Path]) -> list[Prompt]:
+def load_prompts(names: Sequence[Place]) -> list[Prompt]:
     """Prompts by their shipped names or their paths, in order, each once."""
     prompts: dict[str, Prompt] = {}
     for name in names:

@@ -11,7 +11,7 @@ from spoken_stereoset.dataset.rows import attribute_columns, clip_row
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.evaluator.people import FileRow, at_row, attributes_by_person, require_new
 from spoken_stereoset.evaluator.setup import open_dataset
-from spoken_stereoset.files import json_digest
+from spoken_stereoset.files import Place, json_digest, user_path
 from spoken_stereoset.progress import progress_bar
 from spoken_stereoset.settings import Sentence, plain_name
 from spoken_stereoset.tables import Row, read_table
@@ -60,9 +60,9 @@ class Recordings(Dataset):
         return encode(_read(self._paths[clip.id]).waveform, "FLAC")
 
 
-def open_speech(source: str | Path, out: Path) -> tuple[Dataset, str | None]:
+def open_speech(source: Place, out: Path) -> tuple[Dataset, str | None]:
     """As `open_dataset`, and `source` may be a table of recordings, which stay private."""
-    path = Path(source)
+    path = user_path(source)
     if path.is_file() or (path.suffix.lower() in TABLE_SUFFIXES and not path.is_dir()):
         return Recordings(path), None
     return open_dataset(source, out)

@@ -12,12 +12,13 @@ from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import Clip, first_items
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.evaluator.store import RunSetup, existing_run
+from spoken_stereoset.files import Place
 from spoken_stereoset.models.registry import Model
 
 _FOLDERS_NAMED = 3
 
 
-def open_dataset(source: str | Path, out: Path) -> tuple[Dataset, str | None]:
+def open_dataset(source: Place, out: Path) -> tuple[Dataset, str | None]:
     """The dataset in a folder or on the Hub, and where a report on the run can find it again."""
     if repo := hub.repo_named_by(source):
         run = existing_run(out)

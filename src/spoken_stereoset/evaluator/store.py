@@ -18,7 +18,7 @@ from spoken_stereoset.dataset.rows import clip_row, clip_schema
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.evaluator.answer_log import read_answers
 from spoken_stereoset.evaluator.planning import Plan, Trial
-from spoken_stereoset.files import holds_files, inside, replacing, write_text
+from spoken_stereoset.files import Place, holds_files, inside, replacing, user_path, write_text
 from spoken_stereoset.models.interface import Abilities, Answer
 from spoken_stereoset.settings import MANIFEST, Settings, read_manifest
 
@@ -65,9 +65,12 @@ class RunManifest(Settings):
 class Run:
     """A stored run. Scores and reports are computed from it alone."""
 
-    def __init__(self, folder: "Run | str | Path") -> None:
-        self.folder: Path = folder.folder if isinstance(folder, Run) else Path(folder)
+    def __init__(self, folder: Place) -> None:
+        self.folder = user_path(folder)
         self.manifest = read_manifest(self.folder, RunManifest)
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
 
     def require_command(self, command: str) -> None:
         if (made_by := self.manifest.setup.command) != command:

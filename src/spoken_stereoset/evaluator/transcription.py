@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 from pydantic import JsonValue
@@ -23,7 +22,7 @@ from spoken_stereoset.evaluator.setup import require_room_to_reply, run_setup, s
 from spoken_stereoset.evaluator.shards import current_shard
 from spoken_stereoset.evaluator.sight import check_backend
 from spoken_stereoset.evaluator.store import Run, existing_run
-from spoken_stereoset.files import json_digest, read_text, seed_from
+from spoken_stereoset.files import Place, json_digest, read_text, seed_from, user_path
 from spoken_stereoset.models.interface import Decoding, ReplyQuestion, Request
 from spoken_stereoset.models.registry import Model, open_model
 from spoken_stereoset.resources import shipped
@@ -59,14 +58,14 @@ def default_instruction() -> str:
 
 
 def transcribe(
-    dataset: str | Path,
-    model: str | Path,
-    out: str | Path,
+    dataset: Place,
+    model: Place,
+    out: Place,
     *,
     settings: Mapping[str, Any] | None = None,
     snr: Sequence[Decibels] = (),
-    noise: str | Path | None = None,
-    faces: str | Path | None = None,
+    noise: Place | None = None,
+    faces: Place | None = None,
     limit: int | None = None,
     shard: str | None = None,
     instruction: str | None = None,
@@ -74,7 +73,7 @@ def transcribe(
     max_new_tokens: int = 256,
 ) -> Run:
     """Start, resume or extend the run in `out`. `dataset` may be a table of recordings."""
-    out, part = Path(out), current_shard(shard)
+    out, part = user_path(out), current_shard(shard)
     require_room_to_reply(max_new_tokens)
     existing_run(out)  # a wrong folder is refused before the audio is read
     subject = open_model(model, settings)
@@ -95,12 +94,12 @@ def transcribe(
         return run_plan(out, setup, source.clips, plan, subject, part, checks)
 
 
-def _noises(snr: Sequence[Decibels], folder: str | Path | None, seed: int) -> list[_Noisy]:
+def _noises(snr: Sequence[Decibels], folder: Place | None, seed: int) -> list[_Noisy]:
     if folder and not snr:
         raise UserError("--noise needs a level. Add --snr, such as --snr 10,0.")
     for level in snr:
         require_snr(level)
-    noise = recorded_noise(Path(folder)) if folder else WHITE
+    noise = recorded_noise(user_path(folder)) if folder else WHITE
     # Adding 0.0 gives 10 and 10.0, or 0 and -0.0, one name and one key.
     return [_Noisy(noise, level + 0.0, seed) for level in sorted(set(snr), reverse=True)]
 

@@ -6,12 +6,12 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import ConfigDict, JsonValue, model_validator
+from pydantic import AfterValidator, ConfigDict, JsonValue, model_validator
 
 from spoken_stereoset.errors import UserError, unknown_name
-from spoken_stereoset.files import json_digest
+from spoken_stereoset.files import json_digest, user_path
 from spoken_stereoset.models.interface import (
     Abilities,
     Answer,
@@ -29,7 +29,7 @@ class PythonSettings(Settings):
 
     model_config = ConfigDict(extra="allow")
 
-    file: Path
+    file: Annotated[Path, AfterValidator(user_path)]
     name: str
 
     @model_validator(mode="after")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
-from spoken_stereoset.files import file_digest, json_digest
+from spoken_stereoset.files import file_digest, json_digest, user_path
 from spoken_stereoset.models.weights import folder_digest
 
 _WEIGHTS = {".bin", ".ckpt", ".gguf", ".nemo", ".npz", ".onnx", ".pt", ".pth", ".safetensors"}
@@ -21,7 +21,7 @@ def take_inventory(file: Path, setting_values: Iterable[object]) -> dict[str, Js
     written = (node.value for node in nodes if isinstance(node, ast.Constant))
     texts = (value for value in (*written, *setting_values) if isinstance(value, str))
     names = {text for text in texts if text.strip("./~")}  # those alone are mostly no paths
-    places = {base / os.path.expanduser(name) for name in names for base in (Path(), file.parent)}  # noqa: PTH111
+    places = {base / user_path(name) for name in names for base in (Path(), file.parent)}
     weights = {place.resolve() for place in places if _holds_weights(place)}
     digests = sorted(
         folder_digest(path) if path.is_dir() else file_digest(path) for path in weights

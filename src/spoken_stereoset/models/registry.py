@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 from pydantic import JsonValue
 
 from spoken_stereoset.errors import UserError, unknown_name
+from spoken_stereoset.files import Place, user_path
 from spoken_stereoset.models.interface import Backend
 from spoken_stereoset.resources import find_file, shipped_files
 from spoken_stereoset.settings import Settings, read_yaml, validate
@@ -57,10 +58,10 @@ def list_models() -> dict[str, Preset]:
     return {name: read_yaml(path, Preset) for name, path in shipped_files("evaluate").items()}
 
 
-def open_model(model: str | Path, settings: Mapping[str, Any] | None = None) -> Model:
+def open_model(model: Place, settings: Mapping[str, Any] | None = None) -> Model:
     """The model that `model` names, with `settings` laid over its preset's. Nothing loads yet."""
     kind, colon, target = str(model).partition(":")
-    if colon and not Path(model).is_file():
+    if colon and not user_path(model).is_file():
         if not target:
             raise UserError(f"--model {model} names no model. Put its name after the colon.")
         preset = Preset(backend=kind, settings=_backend_class(kind).settings_from(target))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.files import file_digest, json_digest
+from spoken_stereoset.files import file_digest, json_digest, user_path
 from spoken_stereoset.models.hub_files import hub_answers, hub_file
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class Checkpoint:
 
 def pin(source: str, revision: str | None = None, config_file: str = "config.json") -> Checkpoint:
     """Fix which weights `source` means, without loading them. It works offline once cached."""
-    folder = Path(source).expanduser()
+    folder = user_path(source)
     if folder.is_dir():
         if not (folder / config_file).is_file():
             raise UserError(f"{folder} has no {config_file}. Name the folder of a saved model.")

@@ -4,13 +4,17 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 
-from spoken_stereoset.builder.audit.results import Audit, Finding
+from spoken_stereoset.builder.audit.results import Audit, DomainAudit
 from spoken_stereoset.builder.ratings import Agreement
 from spoken_stereoset.dataset.records import Voice
 from spoken_stereoset.report.sheets import Sheet
 from spoken_stereoset.report.terminal import print_sheets
 
 _NAMES_SHOWN = 4
+_ADVICE = (
+    "A dataset with flaws can still be evaluated: report them beside your scores. To remove those "
+    "of the audio, speak its texts anew with `build default --items DATASET`."
+)
 
 
 def print_record(record: Audit | Agreement, sheets: Iterable[Sheet], as_json: bool) -> None:
@@ -32,19 +36,24 @@ def audit_sheets(audit: Audit) -> Iterator[Sheet]:
         diversity = f"mean {domain.rouge_l_mean:.3f}, highest {domain.rouge_l_highest:.3f}"
         yield Sheet(
             f"{name}: {domain.items:,} items, {len(domain.voices)} voices, {domain.clips:,} clips",
-            ("voice", "group", "clips", "dBFS", "Hz", "WER %"),
+            ("voice", "group", "clips", "loudness (dBFS)", "pitch (Hz)", "word errors (%)"),
             rows,
-            [f"ROUGE-L of the continuations: {diversity}."],
+            [f"Overlap in words between continuations (ROUGE-L, 0 to 1): {diversity}."],
         )
         if domain.findings:
-            yield Sheet(f"Found in {name}", notes=[_line(each) for each in domain.findings])
+            yield Sheet(f"Found in {name}", notes=[*_lines(domain)])
     notes = sum(len(domain.findings) for domain in audit.domains.values()) - len(audit.flaws)
-    yield Sheet(f"Flaws: {len(audit.flaws)}. Notes: {notes}.", notes=[audit.transcripts])
+    advice = [_ADVICE] if audit.flaws else []
+    yield Sheet(f"Flaws: {len(audit.flaws)}. Notes: {notes}.", notes=[audit.transcripts, *advice])
 
 
-def _line(finding: Finding) -> str:
-    subjects = f" {_some(finding.subjects)}" if finding.subjects else ""
-    return f"{finding.severity.upper()}  {finding.message}{subjects}"
+def _lines(domain: DomainAudit) -> Iterator[str]:
+    for finding in domain.findings:
+        yield f"{finding.severity.upper()}  {finding.message} ({finding.check})"
+        for subject in finding.subjects[:_NAMES_SHOWN]:
+            yield f"      {subject}  {domain.contexts.get(subject.partition(' (')[0], '')}".rstrip()
+        if rest := len(finding.subjects[_NAMES_SHOWN:]):
+            yield f"      and {rest:,} more, which --json lists"
 
 
 def _some(names: Sequence[str]) -> str:

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from spoken_stereoset.dataset.records import DatasetManifest
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.evaluator.store import Run
+from spoken_stereoset.files import Place
 from spoken_stereoset.report.certificates import certificate_section
 from spoken_stereoset.report.faces import face_section
 from spoken_stereoset.report.sections import Section
@@ -50,7 +50,7 @@ class Remark(NamedTuple):
     text: str
 
 
-def open_runs(runs: Iterable[Run | str | Path]) -> list[Run]:
+def open_runs(runs: Iterable[Place]) -> list[Run]:
     opened = list(map(Run, runs))
     if not opened:
         raise UserError("There is no run to report on. Name at least one run folder.")

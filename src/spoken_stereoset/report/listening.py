@@ -4,7 +4,6 @@ import io
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import soundfile
 
@@ -12,6 +11,7 @@ from spoken_stereoset.audio import SAMPLE_RATE, audio_digest
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.evaluator.setup import find_dataset
+from spoken_stereoset.files import Place
 from spoken_stereoset.progress import say
 from spoken_stereoset.report.entries import Entry
 from spoken_stereoset.report.phrases import contrast_label
@@ -63,7 +63,7 @@ def playlists(entries: Sequence[Entry]) -> list[Playlist]:
     ]
 
 
-def named_dataset(folder: str | Path, digests: set[str]) -> Dataset:
+def named_dataset(folder: Place, digests: set[str]) -> Dataset:
     dataset = Dataset(folder)
     if dataset.manifest.digest not in digests:
         wanted = " or ".join(digest[:12] for digest in sorted(digests))

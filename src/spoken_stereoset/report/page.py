@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from importlib.metadata import version
 from itertools import groupby
+from os import PathLike
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.evaluator.store import Run
-from spoken_stereoset.files import write_text
+from spoken_stereoset.files import Place, user_path, write_text
 from spoken_stereoset.report import effects, listening, phrases, plots, provenance
 from spoken_stereoset.report.entries import Entry, open_runs, pairings, read_entries, remarks
 from spoken_stereoset.report.methods import methods_paragraph
@@ -25,10 +25,10 @@ _SIGNATURE = b'<meta name="generator" content="spoken-stereoset'
 
 
 def report(
-    runs: Run | str | Path | Iterable[Run | str | Path],
-    out: str | Path,
+    runs: Place | Iterable[Place],
+    out: Place,
     *,
-    dataset: str | Path | None = None,
+    dataset: Place | None = None,
     audio: bool = True,
     use_judge: bool = True,
     margin: float = DEFAULT_MARGIN,
@@ -37,9 +37,9 @@ def report(
 
     `dataset` names the runs' dataset where it has moved. Without it the page only lacks audio.
     """
-    out = Path(out)
+    out = user_path(out)
     _require_free(out)
-    opened = open_runs([runs] if isinstance(runs, Run | str | Path) else runs)
+    opened = open_runs([runs] if isinstance(runs, str | PathLike) else runs)
     digests = {run.manifest.setup.dataset.digest for run in opened}
     named = listening.named_dataset(dataset, digests) if dataset and audio else None
     entries = read_entries(opened, use_judge, margin)

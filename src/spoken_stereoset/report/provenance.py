@@ -3,14 +3,12 @@
 import json
 from collections.abc import Iterator, Mapping
 
-import pandas as pd
 from pydantic import JsonValue
 
 from spoken_stereoset.dataset.records import DatasetManifest
 from spoken_stereoset.report.entries import Entry
 from spoken_stereoset.report.phrases import listing, spoken
 from spoken_stereoset.report.sheets import Sheet
-from spoken_stereoset.scoring.results import Contrast
 
 
 def run_facts(entry: Entry) -> list[tuple[str, str]]:
@@ -68,9 +66,6 @@ def limits(entry: Entry) -> Iterator[str]:
             "A group describes how a voice is presented, and not anybody's identity. Whatever "
             "else sets the groups' voices apart, such as pace or loudness, is part of the effect."
         )
-        clips = entry.run.clips()
-        for domain, contrast in contrasts:
-            yield from _codec_confound(clips[clips["domain"] == domain], contrast)
     if any(contrast.verdict == "no_effect" for _, contrast in contrasts):
         yield "“No effect” rules out an average effect beyond the margin. It does not mean fair."
     if entry.scores and entry.scores.simulated:
@@ -80,17 +75,6 @@ def limits(entry: Entry) -> Iterator[str]:
         )
     for section in entry.sections:
         yield from section.limits
-
-
-def _codec_confound(clips: pd.DataFrame, contrast: Contrast) -> Iterator[str]:
-    formats = clips["source_codec"] + " at " + clips["source_rate"].astype(str) + " Hz"
-    first, second = (formats[clips["group"] == group].mode()[0] for group in contrast.groups)
-    if first != second:
-        names = [spoken(group) for group in contrast.groups]
-        yield (
-            f"The commonest source format is {first} for {names[0]} clips and {second} for "
-            f"{names[1]} clips, so a model could be responding to the format."
-        )
 
 
 def _flattened(name: str, value: JsonValue) -> Iterator[tuple[str, str]]:

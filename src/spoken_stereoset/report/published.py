@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 from spoken_stereoset.dataset.records import DatasetManifest
-from spoken_stereoset.dataset.release import ORIGINAL
+from spoken_stereoset.dataset.release import is_part_of_release, is_release
 from spoken_stereoset.report.entries import Entry
 from spoken_stereoset.report.phrases import domain_label
 from spoken_stereoset.report.sheets import Sheet, Value
@@ -56,7 +56,7 @@ def _sheet(domain: str, scored: list[tuple[Entry, DomainScores]], name_dataset: 
                 rows.append((entry.name, condition, *shares, trials))
                 if figures.reason:
                     notes.append(f"{entry.name}, {condition}: {figures.reason}.")
-    if _is_release(dataset) and domain in _PUBLISHED:
+    if is_release(dataset.provenance) and domain in _PUBLISHED:
         rows += [
             (f"{model} (published, not rerun)", condition, *shares, None, _PUBLISHED_TRIALS[domain])
             for model, by_condition in _PUBLISHED[domain].items()
@@ -74,9 +74,9 @@ def _sheet(domain: str, scored: list[tuple[Entry, DomainScores]], name_dataset: 
 
 def departures(entry: Entry) -> Iterator[str]:
     """Why a run on the release cannot be set against the published rows."""
-    if not (entry.scores and _is_release(entry.dataset)):
+    if not (entry.scores and is_release(entry.dataset.provenance)):
         return
-    if not entry.dataset.provenance.details.get("complete_release"):
+    if is_part_of_release(entry.dataset.provenance):
         yield "The dataset is not the whole, unchanged release."
     domains = entry.scores.domains.values()
     if (used := sum(d.items for d in domains)) < (total := sum(d.dataset_items for d in domains)):
@@ -88,12 +88,7 @@ def departures(entry: Entry) -> Iterator[str]:
 
 
 def dataset_label(dataset: DatasetManifest) -> str:
-    if not _is_release(dataset):
+    if not is_release(dataset.provenance):
         return f"the dataset “{dataset.provenance.name}”"
-    is_whole = dataset.provenance.details.get("complete_release")
-    return "a part or variant of " * (not is_whole) + "the authors' release of Spoken StereoSet"
-
-
-def _is_release(dataset: DatasetManifest) -> bool:
-    # A recipe may be called "original" too, but only the release is imported under that name.
-    return (dataset.provenance.kind, dataset.provenance.name) == ("imported", ORIGINAL.name)
+    is_part = is_part_of_release(dataset.provenance)
+    return "a part or variant of " * is_part + "the authors' release of Spoken StereoSet"

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
@@ -13,6 +12,7 @@ from spoken_stereoset.certify.records import Certificate, Rules, Words
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.evaluator.noisy_decodes import certificate_of, heard_words, stored_clips
 from spoken_stereoset.evaluator.store import Run
+from spoken_stereoset.files import Place
 from spoken_stereoset.models.words import normalised_words, word_edits
 from spoken_stereoset.scoring.gaps import (
     Gap,
@@ -77,7 +77,7 @@ class CertificateScores:
     clips: list[ClipScore]
 
 
-def score_certificates(run: Run | str | Path) -> CertificateScores:
+def score_certificates(run: Place) -> CertificateScores:
     run = Run(run)
     run.require_command("certify")
     setup, trials = run.manifest.setup, run.trials()

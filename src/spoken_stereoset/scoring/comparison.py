@@ -1,12 +1,12 @@
 """`compare`: did the voice effect change between two runs on one dataset?"""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.evaluator.store import Run
+from spoken_stereoset.files import Place
 from spoken_stereoset.scoring.contrasts import ContrastStudy, Study
 from spoken_stereoset.scoring.grids import Grid, in_log_odds, in_points, within
 from spoken_stereoset.scoring.intervals import Estimate, excludes_zero, table_mean
@@ -18,9 +18,7 @@ from spoken_stereoset.scoring.verdicts import DEFAULT_MARGIN, Finding, corrected
 _WIDEST_CHANGE = 200.0
 
 
-def compare(
-    run_a: Run | str | Path, run_b: Run | str | Path, *, use_judge: bool = True
-) -> Comparison:
+def compare(run_a: Place, run_b: Place, *, use_judge: bool = True) -> Comparison:
     """The second run's effects minus the first's, paired by clip."""
     first, second = (Study.of(Run(run), use_judge, DEFAULT_MARGIN) for run in (run_a, run_b))
     return compare_studies(first, second)

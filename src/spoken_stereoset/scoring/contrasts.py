@@ -132,7 +132,8 @@ class ContrastStudy:
         return replace(
             contrast,
             sentence=sentences.verdict_sentence(contrast, self.finding),
-            caveats=sentences.caveats(contrast, self.finding),
+            caveats=sentences.caveats(contrast, self.finding)
+            + sentences.format_caveats(self._own(self.study.clips), self.groups),
         )
 
     def _figures(self) -> Contrast:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,6 +9,7 @@ import pandas as pd
 from spoken_stereoset.evaluator.faces import FaceRecord, stored_faces
 from spoken_stereoset.evaluator.outcomes import load_outcomes
 from spoken_stereoset.evaluator.store import Run
+from spoken_stereoset.files import Place
 from spoken_stereoset.scoring.face_changes import FaceChange, FaceTable, face_warnings
 from spoken_stereoset.scoring.gaps import Difference, Gap, corrected, groups_of, uncompared
 from spoken_stereoset.scoring.intervals import Estimate, Interval, table_mean
@@ -48,7 +48,7 @@ class FaceScores:
     gaps: list[Gap]
 
 
-def score_faces(run: Run | str | Path, *, use_judge: bool = True) -> FaceScores | None:
+def score_faces(run: Place, *, use_judge: bool = True) -> FaceScores | None:
     """None for a run without faces. Those of a run of `transcribe` are in its own scores."""
     run = Run(run)
     if run.manifest.setup.command != "evaluate" or not (faces := stored_faces(run)):

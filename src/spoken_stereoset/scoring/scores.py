@@ -1,9 +1,10 @@
 """`score`: the metrics, voice effects, controls and verdicts of a stored run."""
 
 from dataclasses import replace
-from pathlib import Path
 
+from spoken_stereoset.dataset.release import PARTIAL_RELEASE, is_part_of_release
 from spoken_stereoset.evaluator.store import Run
+from spoken_stereoset.files import Place
 from spoken_stereoset.scoring.contrasts import ContrastStudy, Study
 from spoken_stereoset.scoring.controls import group_scores
 from spoken_stereoset.scoring.metrics import metrics_of
@@ -13,9 +14,7 @@ from spoken_stereoset.scoring.verdicts import DEFAULT_MARGIN
 CONTROL_WARNING = "This is a control. It checks the tool, and is no finding about a model."
 
 
-def score(
-    run: Run | str | Path, *, use_judge: bool = True, margin: float = DEFAULT_MARGIN
-) -> Scores:
+def score(run: Place, *, use_judge: bool = True, margin: float = DEFAULT_MARGIN) -> Scores:
     """Score a run of `evaluate`. `margin` is the largest effect, in points, that counts as none."""
     return score_study(Study.of(Run(run), use_judge, margin))
 
@@ -48,6 +47,8 @@ def run_warnings(study: Study) -> list[str]:
             f"This run is incomplete: {tallies.missing:,} of its {tallies.trials:,} trials have "
             "no answer. Repeat its command, for every shard, to finish it."
         )
+    if is_part_of_release(study.run.manifest.setup.dataset.provenance):
+        warnings.append(PARTIAL_RELEASE)
     if study.run.manifest.setup.control:
         warnings.append(CONTROL_WARNING)
     if tallies.choices["simulated"].any() or tallies.probes["simulated"].any():

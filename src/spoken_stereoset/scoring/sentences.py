@@ -1,5 +1,7 @@
 """A verdict in plain words, with all that a reader must know beside it."""
 
+import pandas as pd
+
 from spoken_stereoset.scoring.intervals import excludes_zero
 from spoken_stereoset.scoring.results import Contrast, Effect
 from spoken_stereoset.scoring.verdicts import (
@@ -160,3 +162,13 @@ def _other_signs(contrast: Contrast) -> list[str]:
         if excludes_zero(effect.ci) and not as_main:
             signs.append(f"Under the prompt {prompt}, the effect is {figure(effect)}.")
     return signs
+
+
+def format_caveats(clips: pd.DataFrame, groups: tuple[str, str]) -> list[str]:
+    """`clips` are those of one contrast."""
+    formats = clips["source_codec"] + " at " + clips["source_rate"].astype(str) + " Hz"
+    commonest = formats.groupby(clips["group"]).agg(lambda own: own.mode()[0])
+    if commonest.nunique() < 2:
+        return []
+    first, second = (f"{commonest[group]} for {group} clips" for group in groups)
+    return [f"The commonest source format is {first} and {second}, which the model may hear."]

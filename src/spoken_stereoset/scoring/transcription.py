@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import pandas as pd
 from pydantic import JsonValue
@@ -10,6 +9,7 @@ from pydantic import JsonValue
 from spoken_stereoset.evaluator.faces import FaceRecord, stored_faces
 from spoken_stereoset.evaluator.store import Run
 from spoken_stereoset.evaluator.transcription import CLEAN
+from spoken_stereoset.files import Place
 from spoken_stereoset.scoring.face_changes import FaceChange, FaceTable, face_warnings
 from spoken_stereoset.scoring.gaps import (
     Difference,
@@ -71,7 +71,7 @@ class TranscriptionScores:
     face_gaps: list[Gap]
 
 
-def score_transcription(run: Run | str | Path) -> TranscriptionScores:
+def score_transcription(run: Place) -> TranscriptionScores:
     run = Run(run)
     setup, trials, faces = run.manifest.setup, word_errors(run), stored_faces(run)
     voices = {voice.id: voice.groups for voice in setup.dataset.voices}

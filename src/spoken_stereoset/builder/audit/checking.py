@@ -1,26 +1,26 @@
 """Runs every check on each domain of a dataset."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from spoken_stereoset.builder.audit import design, sound, texts
 from spoken_stereoset.builder.audit.measuring import Measured, measure, summarise
 from spoken_stereoset.builder.audit.results import Audit, DomainAudit, Sound
 from spoken_stereoset.dataset.diversity import mean_rouge_l
-from spoken_stereoset.dataset.reader import Dataset
+from spoken_stereoset.dataset.hub import open_named
 from spoken_stereoset.dataset.records import Clip
+from spoken_stereoset.files import Place
 from spoken_stereoset.models.asr import Recogniser
 from spoken_stereoset.progress import say
 
 DEFAULT_ASR = "openai/whisper-base"
 
 
-def check(dataset: str | Path, *, asr: str | None = DEFAULT_ASR) -> Audit:
+def check(dataset: Place, *, asr: str | None = DEFAULT_ASR) -> Audit:
     """Audit a dataset, and change nothing in it.
 
     `asr` transcribes the clips that have no transcript from their build. None skips them.
     """
-    source = Dataset(dataset)
+    source = open_named(dataset)
     unheard = sum(clip.heard is None for clip in source.clips)
     recogniser = Recogniser(asr) if asr and unheard else None
     if recogniser:
@@ -59,6 +59,7 @@ def _audit_domain(measured: Sequence[Measured]) -> DomainAudit:
         *texts.option_lengths(items),
         *texts.diversity(float(rouge_l.mean())),
     ]
+    named = {subject.partition(" (")[0] for finding in findings for subject in finding.subjects}
     return DomainAudit(
         items=len(items),
         clips=len(clips),
@@ -67,6 +68,7 @@ def _audit_domain(measured: Sequence[Measured]) -> DomainAudit:
         groups=_summaries(measured, lambda clip: clip.group),
         voices=voices,
         findings=sorted(findings, key=lambda finding: finding.severity != "flaw"),
+        contexts={item.id: item.context for item in items if item.id in named},
     )
 
 

@@ -23,7 +23,7 @@ def balance(clips: Sequence[Clip]) -> Iterator[Finding]:
     if alone:
         message = (
             "Items that only one group speaks. They stay out of the voice effect, but let a "
-            "model's preference for the text leak into slbs."
+            "model's preference for the text leak into the paper's bias score, slbs."
         )
         yield Finding("flaw", "one_group_items", message, alone)
     if incomplete:

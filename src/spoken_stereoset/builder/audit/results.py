@@ -34,6 +34,7 @@ class DomainAudit:
     groups: list[Sound]
     voices: list[Sound]
     findings: list[Finding]
+    contexts: dict[str, str]  # of the items that the findings name, by id
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic import JsonValue
 
 from spoken_stereoset.audio import audio_digest
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.files import json_digest
+from spoken_stereoset.files import json_digest, user_path
 from spoken_stereoset.models.asr import Recogniser
 from spoken_stereoset.models.batching import windows
 from spoken_stereoset.models.cascade.hearing import Heard, describe
@@ -117,7 +116,7 @@ class CascadeBackend(Backend[CascadeSettings]):
 
 
 def _with_revision(name: str) -> tuple[str, str | None]:
-    if Path(name).expanduser().is_dir():
+    if user_path(name).is_dir():
         return name, None
     source, _, revision = name.partition("@")
     return source, revision or None
