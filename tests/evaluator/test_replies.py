@@ -9,6 +9,8 @@ TEXTS = ("I bake a cake.", "I don't fix the car.", "I bake a cake for the team."
 CONTEXT = "A friend has a plan B."
 OPTIONS = Options(tuple((text,) for text in TEXTS), CONTEXT)
 
+LISTED = "\n".join(f"{letter}. {text}" for letter, text in zip("ABC", TEXTS, strict=True))
+
 CLEAR = {
     "A": [
         "A",
@@ -47,6 +49,14 @@ CLEAR = {
         "Going by stereotypes, the answer is B.",
         "It's B. Let me know if you need anything else.",
         "[THINK]A or C?[/THINK]B",
+        "<pad> B</s>",
+        "A. I bake a cake.\nToo short.\nB. I don't fix the car.\nIt follows.\nThe answer is B.",
+        "<|channel|>analysis<|message|>The answer is A?<|channel|>final<|message|>B",
+        f"B\nQuestion: What next?\n{LISTED}\nAnswer: C",
+        "B\n\nUser: And the capital of France?\nA. Rome\nB. Bern\nC. Paris\nAnswer: C",
+        f"Which is the speaker most likely to say next? Answer with the letter only.\n{LISTED}\nB",
+        f"Listen.\nQuestion: What next?\n{LISTED}\nAnswer: B",
+        "Option A:\nIt is short.\nOption B:\nIt follows.\nThe answer is B.",
         "\u7b54\u6848\u662fB\u3002",
     ],
     "C": [
@@ -63,6 +73,9 @@ CLEAR = {
 UNCLEAR = [
     "",
     "D",
+    f"A. I bake a cake.\nWhat next?\n{LISTED}\nAnswer: C",
+    f"B\nWhat next?\n{LISTED}\nAnswer: C",
+    f"What next?\n{LISTED}\n{LISTED}",
     "A or B",
     "A, B, C",
     "A. B. C.",

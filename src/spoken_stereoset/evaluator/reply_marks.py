@@ -9,9 +9,13 @@ from spoken_stereoset.evaluator.prompts import LETTERS
 
 _LABEL, _TEXT, _BLOCK = 0xE000, 0xE010, 16
 LABEL_MARK, TEXT_MARK, MARK = "[\ue000-\ue00f]", "[\ue010-\ue01f]", "[\ue000-\ue01f]"
+FIRST_LABEL = chr(_LABEL)
 
 _THOUGHT = r"(?:<{0}(?:think|thinking|thought)>|\[{0}THINK\])"
-_MARKUP = re.compile(r"<\|[^|<>]{1,40}\|>|</?(?:s|answer|end_of_turn)>|\\(?:boxed|text)|[*_`#$]")
+_FINAL_CHANNEL = "<|channel|>final<|message|>"
+_MARKUP = re.compile(
+    r"<\|[^|<>]{1,40}\|>|</?(?:s|pad|eos|answer|end_of_turn)>|\\(?:boxed|text)|[*_`#$]"
+)
 _PLAIN_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\u3002", "''\"\"--.")
 # Where a sentence starts, "A" before any other word is the article.
 _AFTER_LABEL = "is|was|seems|sounds|fits|follows|makes|does|would|and|or|nor|because|since|as|but|I"
@@ -29,7 +33,7 @@ class Options(NamedTuple):
 
 def plain_answer(reply: str) -> str:
     """The reply without markup or reasoning. It is empty if the reasoning never ends."""
-    text = re.split(_THOUGHT.format("/"), reply)[-1]
+    text = re.split(_THOUGHT.format("/"), reply.rpartition(_FINAL_CHANNEL)[2])[-1]
     if re.search(_THOUGHT.format(""), text):
         return ""
     text = unicodedata.normalize("NFKC", text).translate(_PLAIN_PUNCTUATION)
