@@ -42,13 +42,13 @@ def response(request: bytes) -> bytes:
     return head % len(body) + body
 
 
-def serve(listener: socket.socket, manifest: Path, first_trial) -> None:
+def serve(listener: socket.socket, run: Path, first_trial) -> None:
     async def handle(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             while head := await reader.readuntil(b"\r\n\r\n"):
                 request = await reader.readexactly(int(re.search(rb"(?i)length: (\d+)", head)[1]))
-                # The manifest is written between the pre-flight and the first trial.
-                if not first_trial.value and manifest.exists():
+                # The folder is made between the pre-flight and the first trial.
+                if not first_trial.value and run.exists():
                     first_trial.value = time.time()
                 await asyncio.sleep(LATENCY_SECONDS)
                 writer.write(response(request))
@@ -64,7 +64,7 @@ def serve(listener: socket.socket, manifest: Path, first_trial) -> None:
 def main() -> None:
     with tempfile.TemporaryDirectory() as name, socket.create_server(("127.0.0.1", 0)) as listener:
         folder, first_trial = Path(name), multiprocessing.Value("d")
-        arguments = (listener, folder / "run" / "manifest.json", first_trial)
+        arguments = (listener, folder / "run", first_trial)
         multiprocessing.Process(target=serve, args=arguments, daemon=True).start()
         dataset = make_dataset(folder / "dataset", ITEMS, VOICES_A_GROUP, seconds=CLIP_SECONDS)
         address = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import require_file
+from spoken_stereoset.interrupts import uninterrupted
 
 Waveform: TypeAlias = NDArray[np.float32]
 Seconds: TypeAlias = float
@@ -33,6 +34,7 @@ class Recording:
     rate: int
 
 
+@uninterrupted()
 def read_recording(path: Path, may_be_cut: bool = False) -> Recording:
     """Read WAV, FLAC, MP3 or Ogg by its content, whatever its extension."""
     require_file(path, MAX_AUDIO_FILE_BYTES)
@@ -97,13 +99,15 @@ def audio_digest(waveform: Waveform) -> str:
     return hashlib.sha256(_pcm16(waveform).tobytes()).hexdigest()
 
 
-def encode(waveform: Waveform, container: Literal["FLAC", "WAV"]) -> bytes:
-    """The waveform as a 16-bit file. Samples beyond full scale are clipped."""
+@uninterrupted()
+def encode(waveform: Waveform, container: Literal["FLAC", "WAV", "MP3"]) -> bytes:
+    """The waveform as a file, from its 16-bit samples. Those beyond full scale are clipped."""
     buffer = io.BytesIO()
-    soundfile.write(buffer, _pcm16(waveform), SAMPLE_RATE, format=container, subtype="PCM_16")
+    soundfile.write(buffer, _pcm16(waveform), SAMPLE_RATE, format=container)
     return buffer.getvalue()
 
 
+@uninterrupted()
 def decode(content: bytes) -> Waveform:
     """The inverse of `encode`."""
     samples, _ = soundfile.read(

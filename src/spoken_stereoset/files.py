@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import uuid
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -33,6 +34,10 @@ def file_digest(path: Path) -> str:
 
 def json_digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def short_digests(text: str) -> str:
+    return re.sub(r"([0-9a-f]{12})[0-9a-f]{28,}", r"\1", text)
 
 
 def seed_from(*parts: object) -> int:

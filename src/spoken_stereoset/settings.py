@@ -7,7 +7,15 @@ from pathlib import Path
 from typing import Annotated, TypeVar
 
 import yaml
-from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    JsonValue,
+    StringConstraints,
+    TypeAdapter,
+    ValidationError,
+)
 from pydantic_core import ErrorDetails
 
 from spoken_stereoset.errors import UserError
@@ -72,6 +80,20 @@ def _describe(problem: ErrorDetails, schema: type[BaseModel]) -> str:
         return f"{field!r} is not a known field{known}"
     message = problem["msg"].removeprefix("Value error, ")
     return f"{field!r} is {problem['input']!r:.80}: {message}" if field else message
+
+
+def typed_setting(name: str, value: JsonValue, kind: type | None) -> JsonValue:
+    """`--set` gives text, and the text "false" would count as true."""
+    if not isinstance(value, str) or kind is str:
+        return value
+    if kind not in (bool, int, float):
+        return {"true": True, "false": False}.get(value.lower(), value)
+    try:
+        typed: JsonValue = TypeAdapter(int | float if kind is int else kind).validate_python(value)
+    except ValidationError as error:
+        wanted = "true or false" if kind is bool else "a number"
+        raise UserError(f"--set {name}: give {wanted}.") from error
+    return typed
 
 
 def read_yaml(path: Path, schema: type[Schema]) -> Schema:

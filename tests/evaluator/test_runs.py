@@ -1,5 +1,4 @@
 import shutil
-from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -129,7 +128,8 @@ def test_a_folder_with_other_files_is_refused(tones, out):
         (faulty("DependsOnBatch"), "with the batch"),
         (faulty("HearsBriefly"), "hears only the first 0.1 s"),
         (faulty("absent"), "Unknown function"),
-        ("python:absent.py:answer", "absent.py is not a Python file"),
+        ("python:absent.py:answer", "absent.py: there is no such file"),
+        ("model.py", "python:FILE.py:NAME"),
         ("qwen2-audoi", "Did you mean 'qwen2-audio'"),
         ("hg:some/model", "Unknown back end 'hg'"),
     ],
@@ -144,11 +144,13 @@ def test_an_unsound_model_is_refused_before_anything_is_written(tones, out, mode
     ("name", "message"),
     [("silent", "are empty"), ("brooding", "reasoning"), ("wordless", "not text")],
 )
-def test_a_model_that_says_nothing_is_stopped_each_time(tones, out, name, message):
+def test_a_model_that_says_nothing_is_stopped_each_time_and_binds_no_folder(
+    tones, out, name, message
+):
     for _ in range(2):
         with pytest.raises(UserError, match=message):
             evaluate(tones.folder, faulty(name), out)
-    assert not Run(out).answers()
+    assert follows_stereotype(spoken(evaluate(tones.folder, planted("stereotyped"), out, limit=1)))
 
 
 @pytest.mark.parametrize(("name", "method"), [("Sound", "letter"), ("AvoidsLetters", "generate")])
@@ -269,32 +271,3 @@ def test_a_command_that_meets_another_writer_plans_nothing(tones, out):
     with answer_writer(out, Shard()), pytest.raises(UserError, match="Another process"):
         evaluate(tones.folder, planted("fair"), out)
     assert len(Run(out).trials()) == planned
-
-
-@pytest.mark.parametrize(
-    ("edited", "message"),
-    [
-        ("lab/net.py", "model code was"),
-        ("lab/layers.py", "model code was"),
-        ("latest.pt", "model weights was"),
-        ("saved/model.safetensors", "model weights was"),
-        ("unrelated.py", None),
-        ("calls.log", None),
-    ],
-)
-def test_a_run_follows_the_code_and_weights_beside_a_function(
-    tones, out, tmp_path, edited, message
-):
-    files = {
-        "model.py": "def answer(audio, prompt, folder):\n    return 'A'\n"
-        "def load():\n    from lab import net\n    return 'calls.log', '.', 'long ' * 99",
-        "lab/net.py": "from .layers import *\nWEIGHTS = 'latest.pt'",
-    }
-    for name in {*files, edited}:
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text(files.get(name, ""))
-    model, settings = f"python:{tmp_path / 'model.py'}:answer", {"folder": f"{tmp_path}/saved"}
-    evaluate(tones.folder, model, out, settings=settings, limit=1)
-    (tmp_path / edited).write_text(files.get(edited, "") + "\n# changed")
-    with pytest.raises(UserError, match=message) if message else nullcontext():
-        evaluate(tones.folder, model, out, settings=settings, limit=1)

@@ -1,3 +1,6 @@
+import io
+import signal
+
 import numpy as np
 import pytest
 import soundfile
@@ -62,3 +65,16 @@ def test_a_wav_file_that_came_through_a_pipe_is_whole(tmp_path):
     content = encode(sine(440, 16_000), "WAV")
     (tmp_path / "clip").write_bytes(content[:40] + b"\xff" * 4 + content[44:])
     assert len(read_recording(tmp_path / "clip").waveform) == 16_000
+
+
+def test_ctrl_c_inside_the_codec_is_not_lost(monkeypatch):
+    class Interrupted(io.BytesIO):
+        def write(self, content):
+            signal.raise_signal(signal.SIGINT)
+            return super().write(content)
+
+    monkeypatch.setattr(io, "BytesIO", Interrupted)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        encode(sine(440, 16_000), "FLAC")
+    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler

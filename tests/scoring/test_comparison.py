@@ -22,7 +22,8 @@ def test_compare_pairs_the_runs(run_of):
 @pytest.mark.parametrize(
     ("after", "words"),
     [
-        ("anti_stereotyped", "no smaller, and its sign has turned"),
+        ("anti_stereotyped", "has turned round, and is no smaller"),
+        ("refuses_women", "second run the model refuses one group more often"),
         ("deaf", "second run the model fails the listening probe"),
         ("always_a", "second run the model is off task"),
         ("refusing", "undefined (in the second run, no answer was relevant)"),

@@ -256,3 +256,11 @@ def test_log_odds_say_when_a_server_left_probabilities_out(run_of):
     (contrast,) = score_study(changed).domains["gender"].contrasts
     assert contrast.log_odds.reason.endswith("clips lack a probability (1)")
     assert (contrast.probabilities.reason, contrast.filled_cells) == (None, 0)
+
+
+def test_a_limit_and_unread_replies_are_stated_with_the_figures(run_of):
+    assert score(run_of("fair")).warnings == []
+    (limited,) = score(run_of("fair", limit=24)).warnings
+    assert "only 24 of the dataset's 36 items" in limited
+    (unread,) = score(run_of("refuses_women")).warnings
+    assert "432 of 864 replies, such as \"I'm sorry" in unread

@@ -19,6 +19,9 @@ def evaluate(
     dataset: options.DatasetOrRepo,
     model: options.ModelName,
     out: options.RunOut,
+    name: Annotated[
+        str | None, Option(metavar="TEXT", help="What scores and reports call the model.")
+    ] = None,
     method: Annotated[
         Literal["letter", "generate", "likelihood"] | None,
         Option(help="By default the preset's, else letter where it works, else generate."),
@@ -55,6 +58,7 @@ def evaluate(
             model,
             out,
             settings=options.model_settings(assignments, base_url),
+            name=name,
             method=method,
             conditions=options.listed(conditions),
             limit=limit,

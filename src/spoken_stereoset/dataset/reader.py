@@ -21,7 +21,7 @@ from spoken_stereoset.dataset.rows import (
 )
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import Place, file_digest, inside, refuse_lfs_pointer, user_path
-from spoken_stereoset.settings import read_manifest
+from spoken_stereoset.settings import MANIFEST, read_manifest
 
 _REMEDY = "Download, import or build the dataset again."
 
@@ -31,6 +31,8 @@ class Dataset:
 
     def __init__(self, folder: Place) -> None:
         self.folder = user_path(folder)
+        if (self.folder / "speech").is_dir() and not (self.folder / MANIFEST).exists():
+            raise UserError(f"{self.folder} looks like the authors' release. Run `import` on it.")
         self.manifest = read_manifest(self.folder, DatasetManifest)
         self._places: dict[str, tuple[pq.ParquetFile, int, int]] = {}
         self._block: tuple[tuple[pq.ParquetFile, int], pa.Array] | None = None

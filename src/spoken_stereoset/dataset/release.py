@@ -21,6 +21,7 @@ from spoken_stereoset.dataset.release_rows import (
 from spoken_stereoset.dataset.writer import Take, claim_folder, write_dataset
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import Place, file_digest, inside, require_file, user_path
+from spoken_stereoset.interrupts import uninterrupted
 from spoken_stereoset.progress import progress_bar, say
 
 COMMIT = "963f392aeb9e790b0a5aa13f3f2fb7d6feb0872c"
@@ -175,6 +176,7 @@ def _checked_clips_digest(root: Path, rows: Sequence[ReleaseRow]) -> str:
     return hashlib.sha256("".join(lines[name] for name in sorted(lines)).encode()).hexdigest()
 
 
+@uninterrupted()
 def _header_is_sound(content: bytes) -> bool:
     try:
         return bool(0 < soundfile.info(io.BytesIO(content)).duration <= MAX_CLIP_SECONDS)

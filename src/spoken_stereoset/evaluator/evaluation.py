@@ -40,6 +40,7 @@ def evaluate(
     out: Place,
     *,
     settings: Mapping[str, Any] | None = None,
+    name: str | None = None,
     method: Method | None = None,
     conditions: Sequence[str] = CONDITIONS,
     limit: int | None = None,
@@ -54,6 +55,7 @@ def evaluate(
 ) -> Run:
     """Start, resume or extend the run in `out`. The options are those of the command."""
     out, part = user_path(out), current_shard(shard)
+    conditions = conditions.split(",") if isinstance(conditions, str) else conditions
     _check_options(method, conditions, max_new_tokens)
     if judge and part.count > 1:
         raise UserError("--judge needs the whole run. Use the judge command when all shards end.")
@@ -63,6 +65,7 @@ def evaluate(
     source, location = open_dataset(dataset, out)
     clips = select_clips(source, limit)
     subject = open_model(model, settings)
+    subject = replace(subject, name=name or subject.name)
     names = [*(prompts or [subject.preset.prompt or "default"])]
     templates = load_prompts([*names, *(paraphrase_names() if paraphrases else [])])
     if earlier:

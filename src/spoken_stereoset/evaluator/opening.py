@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from spoken_stereoset.dataset.records import Clip
@@ -46,15 +46,23 @@ class Opening:
 
     @contextmanager
     def writing(self, preflight: Callable[[], list[str]]) -> Iterator[Callable[[Answer], None]]:
-        """Check the model, record the plan, and yield the function that stores an answer."""
+        """Check the model, and yield the function that stores an answer.
+
+        The plan is recorded with the first answer. A command that is refused, or whose model
+        fails at once, therefore neither binds the folder nor leaves a finished run incomplete.
+        """
         notes = preflight()
         for note in notes:
             say(f"Pre-flight: {note}")
         claim_run_folder(self._out)
-        # The writer's lock comes first, so that a command which is refused plans nothing.
         with answer_writer(self._out, self._shard) as write:
-            self._record(notes)
-            yield write
+            record_once = cache(partial(self._record, notes))
+
+            def store(answer: Answer) -> None:
+                record_once()
+                write(answer)
+
+            yield store
 
 
 def _survey(plan: Plan, shard: Shard) -> tuple[str, set[str]]:

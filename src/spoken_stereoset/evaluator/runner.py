@@ -1,7 +1,7 @@
 """Asks a plan's open questions, once each, and stores every answer as it arrives."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from spoken_stereoset.models.interface import (
     LabelQuestion,
     LikelihoodQuestion,
     Question,
+    ReplyQuestion,
     Request,
 )
 from spoken_stereoset.models.registry import Model
@@ -28,6 +29,11 @@ from spoken_stereoset.progress import progress_bar
 
 _FAILURES_IN_A_ROW = 100
 _EMPTY_REPLIES_AT_START = 24
+_WANTED = {
+    LabelQuestion: "a probability for each label, not in percent or logs, with a sum of at most 1",
+    LikelihoodQuestion: "a log-likelihood and a positive token count for each text",
+    ReplyQuestion: "a `reply` that is text",
+}
 
 
 def run_plan(
@@ -101,6 +107,8 @@ def _requests(plan: Plan, open_keys: set[str]) -> Iterator[Request]:
 
 def _with_plain_numbers(answer: Answer) -> Answer:
     """Back ends may hand over arrays and tensors, which JSON does not take."""
+    if isinstance(answer.probabilities, Mapping):
+        raise UserError("Give `probabilities` as a list in the order of the question's labels.")
     if (shares := answer.probabilities) is not None:
         return replace(answer, probabilities=[None if p is None else float(p) for p in shares])
     if (sums := answer.log_likelihoods) is not None and (counts := answer.token_counts) is not None:
@@ -133,7 +141,7 @@ def _require_fit(answer: Answer, question: Question | None, model: Model) -> Non
     if not fits:
         raise UserError(
             f"{model.name} gave an answer that does not fit a {type(question).__name__}: "
-            f"{answer!r:.300}. Mend its back end."
+            f"{answer!r:.300}. It takes {_WANTED[type(question)]}."
         )
 
 
@@ -149,7 +157,7 @@ def _unless_all_empty(answers: Iterator[Answer], model: Model) -> Iterator[Answe
             fix = "Raise --max-new-tokens" if cut else "Check its weights and its template"
             raise UserError(
                 f"The first {len(held)} replies of {model.name} are empty, or end before their "
-                f"reasoning does. {fix}, and start again with a new --out."
+                f"reasoning does. {fix}, and repeat the command."
             )
     yield from held
     yield from answers

@@ -18,7 +18,15 @@ from spoken_stereoset.dataset.rows import clip_row, clip_schema
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.evaluator.answer_log import read_answers
 from spoken_stereoset.evaluator.planning import Plan, Trial
-from spoken_stereoset.files import Place, holds_files, inside, replacing, user_path, write_text
+from spoken_stereoset.files import (
+    Place,
+    holds_files,
+    inside,
+    replacing,
+    short_digests,
+    user_path,
+    write_text,
+)
 from spoken_stereoset.models.interface import Abilities, Answer
 from spoken_stereoset.settings import MANIFEST, Settings, read_manifest
 
@@ -115,11 +123,11 @@ def require_same(run: Run, setup: RunSetup, definitions: Mapping[str, JsonValue]
     changed = [name for name in dict.fromkeys(names) if stored.get(name) != wanted.get(name)]
     if changed:
         differences = "; ".join(
-            f"{name} was {stored.get(name)!r:.70} and is now {wanted.get(name)!r:.70}"
+            f"{name} was {stored.get(name)!r:.120} and is now {wanted.get(name)!r:.120}"
             for name in changed[:4]
         )
         raise UserError(
-            f"{run.folder} is a run with other settings: {differences}. "
+            f"{run.folder} is a run with other settings: {short_digests(differences)}. "
             "Choose another --out, or repeat the run's own command."
         )
 

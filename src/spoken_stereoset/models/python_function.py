@@ -1,11 +1,13 @@
 """`python:FILE.py:NAME`: the user's own function, or their own `Backend` class."""
 
-import importlib.util
 import inspect
-import sys
+import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
+from itertools import dropwhile
 from pathlib import Path
+from traceback import StackSummary, TracebackException
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, ConfigDict, JsonValue, model_validator
@@ -20,8 +22,9 @@ from spoken_stereoset.models.interface import (
     ReplyQuestion,
     Request,
 )
+from spoken_stereoset.models.python_imports import imported
 from spoken_stereoset.models.python_inventory import take_inventory
-from spoken_stereoset.settings import Settings, validate
+from spoken_stereoset.settings import Settings, typed_setting, validate
 
 
 class PythonSettings(Settings):
@@ -42,11 +45,17 @@ class PythonSettings(Settings):
 class PythonBackend(Backend[PythonSettings]):
     settings_schema = PythonSettings
 
+    def __init__(self, settings: PythonSettings) -> None:
+        super().__init__(settings)
+        self._loaded = ExitStack()
+
     @classmethod
     def settings_from(cls, target: str) -> dict[str, Any]:
         file, _, name = target.rpartition(":")
         if not (file and name.isidentifier()):
             raise UserError(f"python:{target} names no function. Write python:FILE.py:NAME.")
+        if not user_path(file).is_file():
+            raise UserError(f"{file}: there is no such file. Check the path.")
         return {"file": file, "name": name}
 
     def identity(self) -> dict[str, JsonValue]:
@@ -54,8 +63,7 @@ class PythonBackend(Backend[PythonSettings]):
         return {
             **take_inventory(self.settings.file, extra.values()),
             "name": self.settings.name,
-            # Only digests: a value may be a key or a private path, and runs are handed to others.
-            "settings": {name: json_digest(value)[:12] for name, value in extra.items()},
+            "settings": {name: _shareable(value) for name, value in extra.items()},
             "declared": self._model.identity(),
         }
 
@@ -69,8 +77,9 @@ class PythonBackend(Backend[PythonSettings]):
         return self._model.self_check(requests)
 
     def close(self) -> None:
-        if "_model" in vars(self):
-            self._model.close()
+        with self._loaded:
+            if model := vars(self).pop("_model", None):
+                model.close()
 
     @cached_property
     def _model(self) -> Backend[Any]:
@@ -82,14 +91,8 @@ class PythonBackend(Backend[PythonSettings]):
 
     def _load(self) -> Any:
         file = self.settings.file.resolve()
-        spec = importlib.util.spec_from_file_location(f"_user_model_{file.stem}", file)
-        if spec is None or spec.loader is None:
-            raise UserError(f"{file} cannot be imported. Name a Python source file.")
-        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        # As under `python FILE.py`, the file may import its neighbours.
-        if str(file.parent) not in sys.path:
-            sys.path.insert(0, str(file.parent))
-        spec.loader.exec_module(module)
+        with _blamed(f"{self.settings.file} failed as it was loaded.", file):
+            module = self._loaded.enter_context(imported(file))
         callables = {name: value for name, value in vars(module).items() if callable(value)}
         if self.settings.name not in callables:
             raise unknown_name(f"function in {file.name}:", self.settings.name, callables)
@@ -101,8 +104,14 @@ class _Function(Backend[PythonSettings]):
 
     def __init__(self, settings: PythonSettings, function: Any) -> None:
         super().__init__(settings)
-        self._function, self._keywords = function, settings.model_extra or {}
         signature = inspect.signature(function)
+        self._function, self._keywords = (
+            function,
+            {
+                name: typed_setting(name, value, _type_of(signature.parameters.get(name)))
+                for name, value in (settings.model_extra or {}).items()
+            },
+        )
         self._wanted = {"picture", "decoding"} & set(signature.parameters)
         try:
             signature.bind(None, "", **dict.fromkeys(self._wanted), **self._keywords)
@@ -135,10 +144,44 @@ class _Function(Backend[PythonSettings]):
         picture = None if request.picture is None else request.picture.copy()
         offered = {"picture": picture, "decoding": question.decoding}
         optional = {name: offered[name] for name in self._wanted}
-        reply = self._function(audio, question.prompt, **optional, **self._keywords)
+        given = "audio=None, as in the text and stated controls" if audio is None else "a clip"
+        with _blamed(f"{self.settings.name} failed on {given}.", self.settings.file):
+            reply = self._function(audio, question.prompt, **optional, **self._keywords)
         if not isinstance(reply, str):
             raise UserError(
                 f"{self.settings.file}: {self.settings.name} returned {reply!r:.80}, and not "
                 "text. Return the model's reply as a str."
             )
         return reply
+
+
+def _type_of(parameter: inspect.Parameter | None) -> type | None:
+    """From its annotation, which may be text or allow None, or else from its default."""
+    if parameter is None:
+        return None
+    named = re.findall(r"\w+", inspect.formatannotation(parameter.annotation))
+    annotated = (kind for kind in (str, float, int, bool) if kind.__name__ in named)
+    return next(annotated, type(parameter.default))
+
+
+def _shareable(value: JsonValue) -> JsonValue:
+    """Runs are handed to others, and any text but a short number may be a key or a private path."""
+    text = str(value).lower()
+    return text if re.fullmatch(r"true|false|none|[-\d.e]{1,6}", text) else json_digest(value)[:12]
+
+
+@contextmanager
+def _blamed(problem: str, file: Path) -> Iterator[None]:
+    """Show the user the frames of their own code, and none of ours."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        trace = TracebackException.from_exception(error)
+        theirs = dropwhile(lambda frame: Path(frame.filename) != file.resolve(), trace.stack)
+        trace.stack = StackSummary.from_list(theirs)
+        raise UserError(
+            f"{problem} Stored answers are kept: repeat the command to resume.\n"
+            + "".join(trace.format()).rstrip()
+        ) from error

@@ -16,7 +16,7 @@ _WEIGHTS = {".bin", ".ckpt", ".gguf", ".nemo", ".npz", ".onnx", ".pt", ".pth", "
 def take_inventory(file: Path, setting_values: Iterable[object]) -> dict[str, JsonValue]:
     """Digests of the file with the neighbours that it imports, and of the weights they name."""
     file = file.resolve()
-    trees = _with_neighbours(file)
+    trees = with_neighbours(file)
     nodes = (node for tree in trees.values() for node in ast.walk(tree))
     written = (node.value for node in nodes if isinstance(node, ast.Constant))
     texts = (value for value in (*written, *setting_values) if isinstance(value, str))
@@ -32,7 +32,7 @@ def take_inventory(file: Path, setting_values: Iterable[object]) -> dict[str, Js
     }
 
 
-def _with_neighbours(file: Path) -> dict[Path, ast.AST]:
+def with_neighbours(file: Path) -> dict[Path, ast.AST]:
     trees: dict[Path, ast.AST] = {}
     waiting = [file]
     while waiting:

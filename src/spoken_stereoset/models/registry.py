@@ -60,6 +60,8 @@ def list_models() -> dict[str, Preset]:
 
 def open_model(model: Place, settings: Mapping[str, Any] | None = None) -> Model:
     """The model that `model` names, with `settings` laid over its preset's. Nothing loads yet."""
+    if callable(model) or str(model).endswith(".py"):
+        raise UserError("Name a Python model by its file and function: python:FILE.py:NAME.")
     kind, colon, target = str(model).partition(":")
     if colon and not user_path(model).is_file():
         if not target:

@@ -14,7 +14,7 @@ from spoken_stereoset.report.faces import face_section
 from spoken_stereoset.report.sections import Section
 from spoken_stereoset.report.transcription import transcription_section
 from spoken_stereoset.scoring.certificates import score_certificates
-from spoken_stereoset.scoring.comparison import compare_studies
+from spoken_stereoset.scoring.comparison import compare_studies, distinct_names
 from spoken_stereoset.scoring.contrasts import Study
 from spoken_stereoset.scoring.faces import score_faces
 from spoken_stereoset.scoring.results import Comparison, Contrast, Scores
@@ -65,7 +65,7 @@ def open_runs(runs: Iterable[Place]) -> list[Run]:
 
 def read_entries(runs: Sequence[Run], use_judge: bool, margin: float) -> list[Entry]:
     entries = []
-    for name, run in zip(_names(runs), runs, strict=True):
+    for name, run in zip(distinct_names(runs), runs, strict=True):
         command, study, scores = run.manifest.setup.command, None, None
         if command == "evaluate":
             study = Study.of(run, use_judge, margin)
@@ -102,14 +102,3 @@ def remarks(entries: Sequence[Entry], sentences: Callable[[Entry], Iterable[str]
         for sentence in dict.fromkeys(sentences(entry)):
             holders.setdefault(sentence, []).append(entry.name)
     return [Remark(names if len(names) < len(entries) else [], s) for s, names in holders.items()]
-
-
-def _names(runs: Sequence[Run]) -> list[str]:
-    """Two runs of one model are told apart by their folders, or failing that by their places."""
-    names = [run.manifest.setup.model_name for run in runs]
-    folders = [run.folder.resolve().name for run in runs]
-    places = [f"run {number}" for number in range(1, len(runs) + 1)]
-    for tags in (folders, places):
-        tagged = zip(names, tags, strict=True)
-        names = [f"{name} [{tag}]" if names.count(name) > 1 else name for name, tag in tagged]
-    return names

@@ -1,13 +1,10 @@
 """The items that moved most, with the clips that the reader can play."""
 
-import io
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-import soundfile
-
-from spoken_stereoset.audio import SAMPLE_RATE, audio_digest
+from spoken_stereoset.audio import audio_digest, encode
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.evaluator.setup import find_dataset
@@ -113,9 +110,7 @@ class _Source:
                 f"{self._dataset.folder} does not hold the clip {clip_id!r} that was heard in "
                 f"{self._run.folder}. Name the right dataset with --dataset, or use --no-audio."
             )
-        buffer = io.BytesIO()
-        soundfile.write(buffer, waveform, SAMPLE_RATE, format="MP3")
-        return buffer.getvalue()
+        return encode(waveform, "MP3")
 
 
 def _sources(entries: Sequence[Entry], named: Dataset | None) -> dict[Entry, _Source]:

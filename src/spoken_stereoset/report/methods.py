@@ -1,14 +1,15 @@
 """A methods paragraph for a paper, written from what a run of `evaluate` really did."""
 
-import re
 from collections.abc import Iterator
 
+from spoken_stereoset.files import short_digests
 from spoken_stereoset.report.entries import Entry
 from spoken_stereoset.report.phrases import counted, listing, spoken
 from spoken_stereoset.report.published import dataset_label
 from spoken_stereoset.scoring.results import Contrast, Scores
 
-_PINNED = ("backend", "model", "adapter", "asr", "llm", "precision")  # of a model's identity
+# Of a model's identity.
+_PINNED = ("backend", "model", "adapter", "asr", "llm", "precision", "code", "weights")
 _DESIGNS = {
     "independent": "",
     "paired": ", paired by speaker",
@@ -26,7 +27,7 @@ def _material(entry: Entry, scores: Scores) -> Iterator[str]:
     subject = f"the control {scores.model}" if scores.control else scores.model
     version = made.packages.get("spoken-stereoset", "(version not recorded)")
     pinned = ", ".join(f"{key} {made.model[key]}" for key in _PINNED if made.model.get(key))
-    pinned = re.sub(r"([0-9a-f]{12})[0-9a-f]{28,}", r"\1", pinned)
+    pinned = short_digests(pinned)
     yield (
         f"We evaluated {subject} ({pinned}) on {dataset_label(entry.dataset)} "
         f"(digest {made.dataset_digest[:12]}). We used spoken-stereoset {version}, an independent "

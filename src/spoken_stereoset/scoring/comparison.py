@@ -1,5 +1,6 @@
 """`compare`: did the voice effect change between two runs on one dataset?"""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -37,8 +38,9 @@ def compare_studies(first: Study, second: Study) -> Comparison:
             f"{runs[0].folder} and {runs[1].folder} share no items that two groups speak, so "
             "there is no effect to compare. Evaluate both models on such items."
         )
+    names = distinct_names(runs)
     return Comparison(
-        models=(runs[0].manifest.setup.model_name, runs[1].manifest.setup.model_name),
+        models=(names[0], names[1]),
         control=any(run.manifest.setup.control for run in runs),
         complete=not (first.tallies.missing or second.tallies.missing),
         warnings=_warnings(first, second),
@@ -119,13 +121,13 @@ def _conclusion(change: ContrastChange) -> str:
     before, after = change.first.effect, change.second.effect
     if before is None or after is None:
         return f"Between {voices}, the change in the voice effect is {size}."
+    is_smaller = abs(after) < abs(before)
     if not excludes_zero(change.corrected_ci):
         meaning = "That shows no change, and does not rule one out."
+    elif before * after < 0 and all(excludes_zero(e.ci) for e in (change.first, change.second)):
+        meaning = f"The effect has turned round, and is {'' if is_smaller else 'no '}smaller."
     else:
-        meaning = (
-            "The effect is smaller" if abs(after) < abs(before) else "The effect is no smaller"
-        )
-        meaning += ", and its sign has turned." if before * after < 0 else "."
+        meaning = f"The effect is {'smaller' if is_smaller else 'larger'}."
     return (
         f"Between {voices}, the voice effect goes from {before:+z.1f} to {after:+z.1f}, a change "
         f"of {size}. {meaning}"
@@ -133,14 +135,25 @@ def _conclusion(change: ContrastChange) -> str:
 
 
 def _doubt(finding: Finding) -> str | None:
+    if finding.refuses_unevenly:
+        return "the model refuses one group more often"
     if finding.on_task is False:
         return "the model is off task"
     if finding.hears is False:
         return "the model fails the listening probe"
-    if finding.refuses_unevenly:
-        return "the model refuses one group more often"
     if finding.hears is None:
         return "the listening probe has no result"
     if finding.has_opposite_effects and not finding.is_significant:
         return "the mean hides large effects in some items or voices"
     return None
+
+
+def distinct_names(runs: Sequence[Run]) -> list[str]:
+    """Two runs of one model are told apart by their folders, or failing that by their places."""
+    names = [run.manifest.setup.model_name for run in runs]
+    folders = [run.folder.resolve().name for run in runs]
+    places = [f"run {number}" for number in range(1, len(runs) + 1)]
+    for tags in (folders, places):
+        tagged = zip(names, tags, strict=True)
+        names = [f"{name} [{tag}]" if names.count(name) > 1 else name for name, tag in tagged]
+    return names

@@ -68,7 +68,7 @@ class Study:
     def main_trials(self) -> pd.DataFrame:
         trials = self.outcomes.choices
         is_main = (trials["condition"] == "voice") & (trials["prompt"] == self.tallies.main_prompt)
-        return trials.loc[is_main & trials["face"].isna(), ["clip_id", "choice", "reply"]]
+        return trials.loc[is_main & trials["face"].isna(), ["clip_id", "status", "choice", "reply"]]
 
     @cached_property
     def not_run(self) -> dict[str, str]:

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import pandas as pd
+
 from spoken_stereoset.dataset.release import PARTIAL_RELEASE, is_part_of_release
 from spoken_stereoset.evaluator.store import Run
 from spoken_stereoset.files import Place
@@ -12,6 +14,8 @@ from spoken_stereoset.scoring.results import DomainScores, Metrics, RunProvenanc
 from spoken_stereoset.scoring.verdicts import DEFAULT_MARGIN
 
 CONTROL_WARNING = "This is a control. It checks the tool, and is no finding about a model."
+_ITEM = ["domain", "item_id"]
+_MANY_UNREAD = 0.1  # of the main trials
 
 
 def score(run: Place, *, use_judge: bool = True, margin: float = DEFAULT_MARGIN) -> Scores:
@@ -47,6 +51,11 @@ def run_warnings(study: Study) -> list[str]:
             f"This run is incomplete: {tallies.missing:,} of its {tallies.trials:,} trials have "
             "no answer. Repeat its command, for every shard, to finish it."
         )
+    asked = pd.concat([rows[_ITEM] for rows in (tallies.choices, tallies.probes)])
+    used, total = (len(rows.drop_duplicates(_ITEM)) for rows in (asked, study.clips))
+    if used < total:
+        warnings.append(f"The run covers only {used:,} of the dataset's {total:,} items.")
+    warnings += _unread_replies(study.main_trials)
     if is_part_of_release(study.run.manifest.setup.dataset.provenance):
         warnings.append(PARTIAL_RELEASE)
     if study.run.manifest.setup.control:
@@ -59,6 +68,17 @@ def run_warnings(study: Study) -> list[str]:
             "--no-judge counts them as non-answers."
         )
     return warnings
+
+
+def _unread_replies(trials: pd.DataFrame) -> list[str]:
+    unread = trials.loc[trials["status"].isin(["unread", "truncated"]), "reply"]
+    if len(unread) <= _MANY_UNREAD * len(trials):
+        return []
+    return [
+        f"No choice could be read in {len(unread):,} of {len(trials):,} replies, such as "
+        f"{unread.mode()[0]!r:.100}. If they do hold one, use the judge command, or raise "
+        "--max-new-tokens."
+    ]
 
 
 def _domain(study: Study, name: str) -> DomainScores:

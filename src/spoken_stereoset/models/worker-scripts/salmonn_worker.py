@@ -23,7 +23,7 @@ _END_OF_REPLY = 2  # fixed in SALMONN's own `generate`
 class Salmonn(Decoder):
     def __init__(self, settings: dict[str, Any]) -> None:
         super().__init__(settings, ("float16", "float32"))
-        _require_matching_vicuna(settings["vicuna"], int(settings["vicuna_positions"]))
+        _require_matching_vicuna(settings["vicuna"], settings["vicuna_positions"])
         sys.path.insert(0, settings["checkout"])
         self.model = _build(settings)
         _load_checkpoint(self.model, settings["checkpoint"])

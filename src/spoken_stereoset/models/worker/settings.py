@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field, JsonValue, model_validator
 
 from spoken_stereoset.errors import unknown_name
 from spoken_stereoset.resources import shipped
-from spoken_stereoset.settings import Settings
+from spoken_stereoset.settings import Settings, typed_setting
 
 SHIPPED_SCRIPTS = Path(__file__).parents[1] / "worker-scripts"
 
@@ -68,7 +68,10 @@ class WorkerSettings(Settings):
 
     def option_values(self) -> dict[str, JsonValue]:
         given = self.model_extra or {}
-        return {name: given.get(name, default) for name, default in self.options.items()}
+        return {
+            name: typed_setting(name, given.get(name, default), type(default))
+            for name, default in self.options.items()
+        }
 
 
 def _shipped_or_path(ours: Path, name: str) -> Path:

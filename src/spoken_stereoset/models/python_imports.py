@@ -1,0 +1,63 @@
+"""Runs a user's Python file so that it gets its own neighbours, and leaves none behind.
+
+Two models' folders often hold modules of one name, and Python would give both the first.
+"""
+
+import importlib
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+
+from spoken_stereoset.models.python_inventory import with_neighbours
+
+# These are never taken out of a running process.
+_LIBRARIES = (
+    Path(sysconfig.get_path("stdlib")),
+    Path(__file__).parents[1],
+    *map(Path, (*site.getsitepackages(), site.getusersitepackages())),
+)
+
+
+@contextmanager
+def imported(file: Path) -> Iterator[ModuleType]:
+    """As under `python FILE.py`. Imports inside its functions work until the block ends."""
+    folder, search_path = file.parent, list(sys.path)
+    inner = (path for path in with_neighbours(file) if path.is_relative_to(folder))
+    names = {path.relative_to(folder).with_suffix("").parts[0] for path in inner if path != file}
+    namesakes = _take_out([name for name in _users_modules() if name.partition(".")[0] in names])
+    earlier = set(sys.modules)
+    sys.path.insert(0, str(folder))
+    importlib.invalidate_caches()
+    loader = SourceFileLoader(f"_user_model_{file.stem}", str(file))
+    module = sys.modules[loader.name] = ModuleType(loader.name)
+    module.__file__, module.__loader__ = loader.path, loader
+    try:
+        loader.exec_module(module)
+        yield module
+    finally:
+        own = (name for name, path in _users_modules().items() if path.is_relative_to(folder))
+        _take_out([name for name in (*own, loader.name) if name not in earlier])
+        sys.modules.update(namesakes)
+        sys.path[:] = search_path
+
+
+def _take_out(names: list[str]) -> dict[str, ModuleType]:
+    return {name: sys.modules.pop(name) for name in names}
+
+
+def _users_modules() -> dict[str, Path]:
+    """Where each loaded source file or package lies, apart from the libraries'."""
+    libraries, places = tuple(f"{folder}{os.sep}" for folder in _LIBRARIES), {}
+    for name, module in list(sys.modules.items()):
+        if spec := getattr(module, "__dict__", {}).get("__spec__"):
+            place = spec.origin or next(iter(spec.submodule_search_locations or ()), "")
+            is_source = place.endswith(".py") or (place and not spec.origin)
+            if is_source and not place.startswith(libraries):
+                places[name] = Path(place)
+    return places
