@@ -1,0 +1,54 @@
+"""What format version 1 stored opens in every release. Never make these fixtures anew."""
+
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import soundfile
+
+from spoken_stereoset import api
+from spoken_stereoset.files import file_digest
+
+STORED = Path(__file__).parent / "version-1"
+RAMPS = {
+    "female": np.arange(160, dtype=np.int16) * 128,
+    "male": np.arange(160, dtype=np.int16) * 64,
+}
+
+
+def flac(samples):
+    soundfile.write(buffer := io.BytesIO(), samples, 16_000, format="FLAC")
+    return buffer.getvalue()
+
+
+def test_a_stored_run_is_scored_and_reported(tmp_path):
+    scores = api.score(STORED / "run")
+    (contrast,) = scores.domains["gender"].contrasts
+    assert (scores.complete, scores.trials) == (True, 2 * (4 * 6 + 6 + 4 * 2))
+    assert (contrast.effect, contrast.probe.accuracy) == (100, 100)
+    assert "+100.0 points" in api.report(STORED / "run", tmp_path / "page.html").read_text()
+
+
+def test_a_stored_dataset_opens_with_its_digest(tmp_path):
+    """The fixture has the manifest and the rows. The audio is put back here."""
+    stored = json.loads((STORED / "dataset.json").read_text())
+    rows = [
+        row | {"audio": {"bytes": flac(RAMPS[row["group"]]), "path": "clip.flac"}}
+        for row in stored["rows"]
+    ]
+    table = pa.Table.from_pylist(rows)
+    types = {"source_rate": pa.int32(), "age": pa.string()}
+    schema = pa.schema([(field.name, types.get(field.name, field.type)) for field in table.schema])
+    (file,) = stored["manifest"]["files"]
+    (tmp_path / file["path"]).parent.mkdir(parents=True)
+    pq.write_table(table.cast(schema), tmp_path / file["path"])
+    file["sha256"] = file_digest(tmp_path / file["path"])
+    (tmp_path / "manifest.json").write_text(json.dumps(stored["manifest"]))
+    dataset = api.Dataset(tmp_path)
+    assert dataset.items[0].continuation_b == "Thing 0 is typical of male people."
+    assert [clip.group for clip in dataset.clips] == list(RAMPS)
+    for clip in dataset.clips:
+        assert np.array_equal(dataset.audio(clip) * 32_768, RAMPS[clip.group])
