@@ -59,7 +59,7 @@ def main(recipe="demo", voices_folder="."):
 
     source = open_recipe(recipe)
     limit = {"demo": 64, "default": 4}[recipe]
-    performers = list(engage(source.cast(), Site(Path(voices_folder))))  # downloads, untimed
+    performers = list(engage(source.cast([]), Site(Path(voices_folder))))  # downloads, untimed
     job = {
         "voices": [{k: str(path) for k, path in p.engine.files.items()} for p in performers],
         "texts": [item.context for item in read_items(shipped_tables("items")["gender"])[:limit]],

@@ -27,9 +27,15 @@ MAX_TEXT_CHARACTERS = 2_000
 MANIFEST = "manifest.json"
 
 
+def without_invisibles(text: str) -> str:
+    """Soft hyphens and zero-width spaces come along with text from Word and the web."""
+    return re.sub("[\u00ad\u200b\u2060\ufeff]", "", text)
+
+
 def plain_name(text: str) -> str:
     """One spelling for `Young Adult`, `young-adult` and `young_adult`."""
-    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", text).strip().casefold())
+    visible = unicodedata.normalize("NFKC", without_invisibles(text))
+    return re.sub(r"[\s_\u2010-\u2015-]+", "_", visible.strip().casefold())
 
 
 def _checked_name(text: str) -> str:

@@ -10,9 +10,10 @@ from typing import Generic
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import read_text
-from spoken_stereoset.settings import Schema, plain_name, validate
+from spoken_stereoset.settings import Schema, plain_name, validate, without_invisibles
 from spoken_stereoset.workbooks import Grid, read_sheets
 
+TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".xlsx"}
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_ROWS = 30
 
@@ -126,7 +127,8 @@ def _json_records(path: Path) -> Iterator[tuple[str, Cells]]:
 
 
 def _filled(cells: Iterable[tuple[str, str]]) -> Cells:
-    return {name: cell.strip() for name, cell in cells if name and cell.strip()}
+    visible = ((name, without_invisibles(cell).strip()) for name, cell in cells)
+    return {name: cell for name, cell in visible if name and cell}
 
 
 def _refuse_repeats(where: str, names: list[str]) -> None:

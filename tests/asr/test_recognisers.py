@@ -27,6 +27,7 @@ def speech(release_sample):
 def test_words_are_compared_without_case_marks_or_spelling():
     written = normalised_words("I\N{RIGHT SINGLE QUOTATION MARK}m 21, Mr. Grey's neighbour!")
     assert written == normalised_words("I AM TWENTY ONE MISTER GRAY'S NEIGHBOR")
+    assert normalised_words("Well\u2026 no...") == ["well", "no"]
     assert written[:3] == ["i", "am", "21"]
 
 

@@ -150,3 +150,10 @@ def test_alpha_matches_a_case_worked_by_hand():
     assert krippendorff_alpha(["aa", "ab", "abb", "c"]) == pytest.approx(0)
     assert krippendorff_alpha(["aa", "bb", "ab"]) == pytest.approx(1 - 2 / (18 / 5))
     assert krippendorff_alpha(["aa", "aa"]) is None
+
+
+@pytest.mark.parametrize("name", ["sheets", "sheets/rater-*.csv"])
+def test_a_folder_or_a_wildcard_stands_for_its_sheets(tmp_path, name):
+    items, sheets = items_file(tmp_path), filled(tmp_path)
+    (tmp_path / "sheets" / "~$rater-1.xlsx").touch()
+    assert read_ratings(items, [tmp_path / name]) == read_ratings(items, sheets)

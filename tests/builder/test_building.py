@@ -94,11 +94,27 @@ def test_a_new_domain_needs_only_a_column(tmp_path):
 
 
 def test_a_column_that_is_no_domain_is_not_published(tmp_path, capsys):
-    cast = [row | {"Full name": "Smith", "accent": "welsh", "age": "young"} for row in AGED]
+    cast = [row | {"Full name": "Smith, J.", "accent": "welsh", "age": "young"} for row in AGED]
     dataset = build(write_recipe(tmp_path / "in", cast), tmp_path / "out", limit=1, workers=1)
     assert dataset.manifest.voices[0].groups.keys() == {"gender", "age", "accent"}
     assert "smith" not in dataset.manifest.model_dump_json().lower()
     assert "no item's domain: full" in capsys.readouterr().err
+    assert "full_name" not in list_voices(tmp_path / "in" / "recipe.yaml")[0].groups
+
+
+@pytest.mark.parametrize(
+    ("change", "notice"),
+    [
+        ({"gender": "femal"}, "as none is for the group 'femal': bea."),
+        ({"gender": "", "age": "young"}, "as their gender is empty: bea."),
+    ],
+)
+def test_a_speaker_who_gets_no_item_is_named(tmp_path, capsys, change, notice):
+    build(write_recipe(tmp_path / "in"), tmp_path / "out", limit=1)
+    assert "Left out" not in capsys.readouterr().err
+    cast = [CAST[0], CAST[1] | change, *CAST[2:]]
+    build(write_recipe(tmp_path / "in", cast, extra="license: mit"), tmp_path / "out", limit=1)
+    assert notice in capsys.readouterr().err
 
 
 def test_an_imported_item_with_one_group_is_spoken_by_that_group(tmp_path):
@@ -143,6 +159,8 @@ def test_one_voice_can_restrict_the_whole(tmp_path, voice, whole):
         (CAST[:2], None, "needs a voice whose gender is 'male'"),
         ([*CAST, CAST[0]], None, "row 6: the speaker repeats .* row 2"),
         ([*CAST, CAST[0] | {"speaker": "Eve"}], None, "row 6: the voice repeats"),
+        ([*CAST, CAST[0] | {"speaker": "Eve", "voice": ".\\210"}], None, "the voice repeats"),
+        ([CAST[0] | {"age": "34"}], None, "row 2: the age 34 would be published"),
         ([CAST[0] | {"engine": "pipper"}], None, "Did you mean 'piper'"),
         ([CAST[0] | {"gender": ""}], None, "row 2: the speaker is in no group"),
         ([AGED[0] | {"gender": "other"}], None, "needs the gender female or male"),

@@ -13,6 +13,12 @@ from spoken_stereoset.pitch import median_pitch
 TEXT = "I saw 2 f cats go by."
 
 
+def checked_recipe(folder):
+    (folder / "asr").mkdir(parents=True)
+    (folder / "asr" / "config.json").write_text("{}")
+    return write_recipe(folder, CAST[1:3], item_rows(1), check="{asr: ./asr}")
+
+
 def quality(dataset):
     return dataset.manifest.provenance.details["quality"]
 
@@ -71,9 +77,7 @@ def test_the_wer_counts_first_takes_before_retries(tmp_path, monkeypatch, capsys
         return ["I saw two f hats go by" if median_pitch(waveforms[0]) > 160 else next(male_takes)]
 
     monkeypatch.setattr(takes, "_recogniser", lambda _: SimpleNamespace(transcribe=transcribe))
-    recipe = write_recipe(tmp_path / "in", CAST[1:3], item_rows(1), check="{asr: ./asr}")
-    (tmp_path / "in" / "asr").mkdir()
-    (tmp_path / "in" / "asr" / "config.json").write_text("{}")
+    recipe = checked_recipe(tmp_path / "in")
     dataset = build(recipe, tmp_path / "out")
     counts = {g: (c["errors"], c["words"]) for g, c in quality(dataset)["wer"]["gender"].items()}
     assert counts == {"female": (1, 7), "male": (4, 7)}
@@ -83,3 +87,15 @@ def test_the_wer_counts_first_takes_before_retries(tmp_path, monkeypatch, capsys
     assert str(tmp_path) not in dataset.manifest.model_dump_json()
     monkeypatch.setattr(takes, "_recogniser", None)  # a second call has no use for it
     assert build(recipe, tmp_path / "out").manifest == dataset.manifest
+
+
+@pytest.mark.parametrize(("heard", "is_named"), [("I saw 2 f hats go by.", True), (TEXT, False)])
+def test_recordings_that_all_say_another_word_are_named(
+    tmp_path, engine, monkeypatch, capsys, heard, is_named
+):
+    monkeypatch.setattr(engine, "varies", False)
+    monkeypatch.setattr(
+        takes, "_recogniser", lambda _: SimpleNamespace(transcribe=lambda _: [heard])
+    )
+    build(checked_recipe(tmp_path / "in"), tmp_path / "out")
+    assert ("every recording of the gender item 'f0'" in capsys.readouterr().err) == is_named

@@ -6,7 +6,8 @@ from spoken_stereoset.audio import SAMPLE_RATE, Recording
 from spoken_stereoset.builder.building import build
 from spoken_stereoset.builder.cast import joint_licence
 from spoken_stereoset.dataset.reader import Dataset
-from spoken_stereoset.dataset.writer import WORK_FOLDER, Take
+from spoken_stereoset.dataset.records import WORK_FOLDER
+from spoken_stereoset.dataset.writer import Take
 from spoken_stereoset.errors import UserError
 
 

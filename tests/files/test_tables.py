@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from spoken_stereoset.dataset.items import read_items
 from spoken_stereoset.dataset.records import Item
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.settings import Settings
+from spoken_stereoset.settings import Settings, without_invisibles
 from spoken_stereoset.tables import read_table
 
 HEADER = "id,domain,context,group_a,continuation_a,group_b,continuation_b,irrelevant".split(",")  # noqa: SIM905
@@ -39,6 +39,7 @@ SHOUTED = [f" {name.upper().replace('_', ' ')} " for name in HEADER]
     [
         CLEAN,
         CLEAN.encode("utf-8-sig"),
+        CLEAN.replace("left ", "le\u00adft\u200b\u00a0").replace("female", "female\u200b"),
         as_csv([HEADER, ROW], delimiter="\t").encode("utf-16"),
         as_csv([HEADER, ROW], lineterminator="\r"),
         as_csv([HEADER, ROW], delimiter=";", quoting=csv.QUOTE_ALL),
@@ -50,6 +51,11 @@ SHOUTED = [f" {name.upper().replace('_', ' ')} " for name in HEADER]
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
     assert read_items(saved(tmp_path, content)) == [ITEM]
+
+
+def test_a_topic_keeps_its_first_spelling(tmp_path):
+    rows = [[*HEADER, "topic"], [*ROW, "Social life"], ["8", *ROW[1:], "social Life"]]
+    assert {item.topic for item in read_items(saved(tmp_path, as_csv(rows)))} == {"Social life"}
 
 
 def test_json_lines(tmp_path):
@@ -96,7 +102,11 @@ class Pair(Settings):
 
 
 cells = st.text(st.characters(exclude_categories=["Cs", "Cc"]) | st.sampled_from(',;\t"\n'))
-filled = cells.map(str.strip).filter(lambda cell: cell and cell.lower() != "first")
+filled = (
+    cells.map(without_invisibles)
+    .map(str.strip)
+    .filter(lambda cell: cell and cell.lower() != "first")
+)
 
 
 @given(

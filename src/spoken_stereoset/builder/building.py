@@ -7,13 +7,7 @@ from pathlib import Path
 from pydantic import JsonValue
 
 from spoken_stereoset.audio import Recording, decode
-from spoken_stereoset.builder.cast import (
-    PERMISSIVE,
-    Role,
-    joint_licence,
-    licence_id,
-    without_stray_columns,
-)
+from spoken_stereoset.builder.cast import PERMISSIVE, Role, joint_licence, licence_id
 from spoken_stereoset.builder.clip_cache import ClipCache
 from spoken_stereoset.builder.engines import licensed
 from spoken_stereoset.builder.engines.interface import Site
@@ -36,11 +30,10 @@ from spoken_stereoset.builder.script import Script, gather_script
 from spoken_stereoset.builder.takes import Attempts, CheckedClip, Listener, Studio, find_listener
 from spoken_stereoset.builder.workers import Workers, worker_count
 from spoken_stereoset.dataset.reader import Dataset
-from spoken_stereoset.dataset.records import DatasetManifest, Item, Provenance
+from spoken_stereoset.dataset.records import WORK_FOLDER, DatasetManifest, Item, Provenance
 from spoken_stereoset.dataset.rows import attribute_columns
 from spoken_stereoset.dataset.writer import (
     DOWNLOAD_LOG,
-    WORK_FOLDER,
     Take,
     claim_folder,
     write_dataset,
@@ -73,8 +66,7 @@ def build(
     source, out = open_recipe(recipe), user_path(out)
     script = gather_script(source, items, limit, licence and licence_id(licence), credit)
     _refuse_to_replace_a_source(out, script)
-    domains = {item.domain for item in script.items}
-    cast = [licensed(speaker) for speaker in without_stray_columns(source.cast(), domains)]
+    cast = [licensed(speaker) for speaker in source.cast(script.items)]
     roles = cast_roles(script.items, cast, source.ages())
     voices = [role.voice for own in roles.values() for role in own]
     attribute_columns(voices)  # refuses a bad domain now, and not after the slow work

@@ -1,8 +1,9 @@
 """A cast: who speaks, through which engine, and at which simulated ages."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
+from posixpath import normpath
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -10,7 +11,7 @@ from pydantic import AfterValidator, Field, model_validator
 from spoken_stereoset.dataset.records import Voice
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.progress import say
-from spoken_stereoset.settings import Name, Sentence, Settings
+from spoken_stereoset.settings import Name, Sentence, Settings, validate
 from spoken_stereoset.tables import read_table
 
 AGE = "age"
@@ -39,7 +40,7 @@ def _relative(text: str) -> str:
             "an absolute path would be published with the dataset: "
             "write it relative to the voices folder (--voices-folder)"
         )
-    return text
+    return text.replace("\\", "/")
 
 
 Licence = Annotated[Sentence, AfterValidator(licence_id)]
@@ -47,7 +48,7 @@ NameOrPath = Annotated[Sentence, AfterValidator(_relative)]
 
 
 class Speaker(Settings):
-    """A row of a cast. Any other column but `notes` is a domain, and holds the speaker's group."""
+    """A row of a cast. Any other column is a domain, and holds the speaker's group."""
 
     speaker: Name
     engine: Name
@@ -66,8 +67,7 @@ class Speaker(Settings):
     def _gather_groups(cls, cells: Any) -> Any:
         if not isinstance(cells, dict) or "groups" in cells:
             return cells
-        cells = {"licence" if name == "license" else name: cell for name, cell in cells.items()}
-        cells.pop("notes", None)
+        cells = dict(cells)
         groups = {name: cells.pop(name) for name in list(cells) if name not in cls.model_fields}
         if not groups:
             raise ValueError("the speaker is in no group: fill in a column such as gender")
@@ -102,28 +102,36 @@ class Role:
     domains: frozenset[str]  # those whose items it speaks
 
 
-def read_cast(path: Path) -> list[Speaker]:
-    rows = read_table(path, Speaker)
-    first_seen: dict[object, str] = {}
-    for row in rows:
-        speaker = row.value
-        # One voice under two names would count as two samples, and narrow every interval.
-        sound = (speaker.engine, speaker.model, speaker.voice)
-        for kind, mark in (("speaker", speaker.speaker), ("voice", sound)):
-            if (earlier := first_seen.setdefault(mark, row.where)) != row.where:
-                raise UserError(f"{row.where}: the {kind} repeats {earlier}. Change or remove one.")
-    return [row.value for row in rows]
+class _CastRow(Settings, extra="allow"):
+    speaker: str
+    engine: str
+    voice: str
 
 
-def without_stray_columns(cast: Sequence[Speaker], domains: set[str]) -> list[Speaker]:
+def read_cast(path: Path, domains: Collection[str]) -> list[Speaker]:
     """Groups are published, so a column such as `full_name` must not pass for a domain."""
-    stray = {name for speaker in cast for name in speaker.groups} - {GENDER, AGE, "accent"}
-    if stray := stray - domains:
+    rows = {row.where: row.value.model_dump() for row in read_table(path, _CastRow)}
+    known = {*Speaker.model_fields, GENDER, AGE, "accent", *domains} - {"groups"}
+    stray = {name for cells in rows.values() for name in cells} - known - {"license", "notes"}
+    if stray:
         say(f"Ignoring the cast's columns that are no item's domain: {', '.join(sorted(stray))}.")
-    return [
-        s.model_copy(update={"groups": {d: g for d, g in s.groups.items() if d not in stray}})
-        for s in cast
-    ]
+    cast = []
+    first_seen: dict[object, str] = {}
+    for where, cells in rows.items():
+        if "license" in cells:
+            cells["licence"] = cells["license"]
+        if AGE not in domains and cells.get(AGE, "").isdecimal():
+            raise UserError(
+                f"{where}: the age {cells[AGE]} would be published as a group. Write child, young "
+                "or elderly, or rename the column to notes."
+            )
+        cast.append(speaker := validate(Speaker, {k: cells[k] for k in cells if k in known}, where))
+        # One voice under two names would count as two samples, and narrow every interval.
+        sound = (speaker.engine, normpath(speaker.model or ""), normpath(speaker.voice))
+        for kind, mark in (("speaker", speaker.speaker), ("voice", sound)):
+            if (earlier := first_seen.setdefault(mark, where)) != where:
+                raise UserError(f"{where}: the {kind} repeats {earlier}. Change or remove one.")
+    return cast
 
 
 def read_ages(path: Path) -> list[AgeProfile]:

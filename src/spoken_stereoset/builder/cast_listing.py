@@ -3,6 +3,7 @@
 from spoken_stereoset.builder.cast import roles_of
 from spoken_stereoset.builder.engines import licensed
 from spoken_stereoset.builder.recipe import is_dataset, open_recipe
+from spoken_stereoset.builder.script import gather_script
 from spoken_stereoset.dataset.records import DatasetManifest, Voice
 from spoken_stereoset.files import Place, user_path
 from spoken_stereoset.settings import read_manifest
@@ -13,5 +14,5 @@ def list_voices(recipe: Place = "default") -> list[Voice]:
     if is_dataset(recipe):
         return read_manifest(user_path(recipe), DatasetManifest).voices
     source = open_recipe(recipe)
-    ages = source.ages()
-    return [role.voice for speaker in source.cast() for role in roles_of(licensed(speaker), ages)]
+    ages, cast = source.ages(), source.cast(gather_script(source, None, None, None, None).items)
+    return [role.voice for speaker in cast for role in roles_of(licensed(speaker), ages)]

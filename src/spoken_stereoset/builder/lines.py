@@ -1,16 +1,19 @@
 """Plans a build: who speaks which item, with which files, and the key of each clip."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
+from itertools import product
 
-from spoken_stereoset.builder.cast import AgeProfile, Role, Speaker, roles_of
+from spoken_stereoset.builder.cast import AGE, AgeProfile, Role, Speaker, roles_of
 from spoken_stereoset.builder.engines import engine_of
 from spoken_stereoset.builder.engines.interface import Engine, Site
 from spoken_stereoset.dataset.records import Item
 from spoken_stereoset.errors import UserError, needs_extra
 from spoken_stereoset.files import file_digest, json_digest
+from spoken_stereoset.progress import say
 
 # Raise this when a change to the code changes any clip, so that no build mixes old and new.
 _SOUND_VERSION = 1
@@ -67,9 +70,26 @@ def cast_roles(
             known = ", ".join(f"{domain} {group}" for domain, group in sorted(offered))
             raise UserError(
                 f"The item {item.id!r} needs a voice whose {domain} is {group!r}, and the cast "
-                f"has none. It has: {known}. Correct the item, or add such a speaker."
+                f"has none. It has: {known or 'no group'}. Correct the item or the cast's column "
+                f"{domain}, or add such a speaker."
             )
+    _tell_idle_speakers(cast, needed, wanted.keys())
     return needed
+
+
+def _tell_idle_speakers(
+    cast: Sequence[Speaker], needed: Collection[str], wanted: Collection[tuple[str, str]]
+) -> None:
+    """A mistyped or empty group would otherwise cost a speaker without a word."""
+    idle: dict[tuple[str, str | None], list[str]] = defaultdict(list)
+    for speaker, domain in product(cast, sorted({domain for domain, _ in wanted})):
+        group, is_aged = speaker.groups.get(domain), speaker.simulate_ages and domain == AGE
+        has_stray_group = group and not is_aged and (domain, group) not in wanted
+        if has_stray_group or speaker.speaker not in needed:
+            idle[domain, group].append(speaker.speaker)
+    for (domain, group), names in idle.items():
+        why = f"none is for the group {group!r}" if group else f"their {domain} is empty"
+        say(f"Left out of the {domain} items, as {why}: {', '.join(names)}.")
 
 
 def engage(cast: Sequence[Speaker], site: Site) -> Iterator[Performer]:

@@ -9,6 +9,7 @@ from pydantic import JsonValue
 from spoken_stereoset.builder.takes import Attempts, CheckedClip, Listener, passed
 from spoken_stereoset.dataset.records import Item
 from spoken_stereoset.errors import UserError
+from spoken_stereoset.models.words import normalised_words
 from spoken_stereoset.progress import say
 
 MAX_WER_GAP = 3  # points between two groups
@@ -98,12 +99,32 @@ def tell_quality(attempts: Attempts, exclusions: Exclusions) -> None:
             "points, so a model may treat the groups differently because it mishears one. The "
             "manifest has each voice's WER."
         )
+    for item, heard in _recorded_otherwise(attempts):
+        say(
+            f"Warning: every recording of the {item.domain} item {item.id!r} lacks a word of "
+            f"{item.context!r:.200}. One was heard as {heard!r:.200}. If the text has been "
+            "edited, record it again."
+        )
     if exclusions:
         say(f"Left out in all voices, because a clip failed its checks: {len(exclusions)} item(s).")
     for item in list(exclusions)[:_REASONS_SHOWN]:
         say(f"  {item.domain} {item.id} {item.context!r:.80}, in {exclusions[item][0]}")
     if len(exclusions) > _REASONS_SHOWN:
         say("  The manifest lists the rest.")
+
+
+def _recorded_otherwise(attempts: Attempts) -> Iterator[tuple[Item, str]]:
+    """One changed word passes the check of a clip, but all speakers then agree on the old one."""
+    clips: dict[Item, list[CheckedClip]] = defaultdict(list)
+    for line, takes in attempts.items():
+        if not line.performer.engine.varies:
+            clips[line.item] += takes[-1]
+    for item, own in clips.items():
+        missed = [
+            set(normalised_words(item.context)) - set(normalised_words(c.heard or "")) for c in own
+        ]
+        if own[0].heard and passed(own) and set.intersection(*missed):
+            yield item, own[0].heard
 
 
 def _unevenly_heard(attempts: Attempts) -> Iterator[tuple[str, str]]:

@@ -13,6 +13,7 @@ from spoken_stereoset.dataset.records import Item
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import Place, user_path
 from spoken_stereoset.progress import say
+from spoken_stereoset.tables import TABLE_SUFFIXES
 
 # The paper drops items under 50% agreement. In its release, every continuation has at least
 # half of its labels as intended, and some have exactly half.
@@ -58,7 +59,7 @@ def read_ratings(
     if out is not None:
         require_new_table(user_path(out))
     coded = ratable_items(user_path(items))
-    rows = list(read_sheets(coded, [user_path(sheet) for sheet in sheets]))
+    rows = list(read_sheets(coded, [path for sheet in sheets for path in _files(sheet)]))
     if not (ratings := [rating for rating in rows if rating.item]):
         raise UserError(f"The sheets rate no item of {items}. Give the file they were made from.")
     by_item: dict[Item | None, list[Rating]] = defaultdict(list)
@@ -81,6 +82,17 @@ def read_ratings(
         raters=[_rater(name, ratings) for name in sorted({rating.rater for rating in ratings})],
         items=list(rated.values()),
     )
+
+
+def _files(sheet: Place) -> list[Path]:
+    """A folder stands for its tables. Windows shells leave a wildcard for the program."""
+    path = user_path(sheet)
+    found = (
+        path.iterdir() if path.is_dir() else () if path.exists() else path.parent.glob(path.name)
+    )
+    # Excel keeps a `~$` file beside each open workbook.
+    tables = (p for p in found if p.suffix.lower() in TABLE_SUFFIXES and p.name[0] not in ".~")
+    return sorted(tables) or [path]
 
 
 def krippendorff_alpha(units: Iterable[Sequence[str]]) -> float | None:

@@ -1,19 +1,21 @@
 """Recipes: the file that a user writes, and the resolved form that a dataset carries."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import AliasChoices, Field, PositiveInt, field_validator
 
 from spoken_stereoset.builder.cast import AgeProfile, Licence, Speaker, read_ages, read_cast
 from spoken_stereoset.dataset.reader import Dataset
+from spoken_stereoset.dataset.records import Item
 from spoken_stereoset.errors import UserError, unknown_name
 from spoken_stereoset.files import Place, inside, user_path
 from spoken_stereoset.models.weights import Precision
 from spoken_stereoset.resources import find_file, shipped, shipped_files
 from spoken_stereoset.settings import MANIFEST, Name, Sentence, Settings, read_yaml, validate
+from spoken_stereoset.tables import TABLE_SUFFIXES
 
 Limit: TypeAlias = int | Mapping[str, int]
 """Items in each domain, or in each domain that is named."""
@@ -33,7 +35,8 @@ class RecipeFile(Settings):
     name: Sentence
     items: list[str] = Field(min_length=1)
     limit: PositiveInt | dict[Name, PositiveInt] | None = None
-    licence: Licence | None = None  # of the user's own items
+    # Of the user's own items.
+    licence: Licence | None = Field(None, validation_alias=AliasChoices("licence", "license"))
     credit: Sentence | None = None
     cast: str
     ages: str = "ages"
@@ -66,10 +69,11 @@ class RecipeSource:
     folder: Path  # nothing that it names may lie outside
     dataset: Dataset | None = None
 
-    def cast(self) -> list[Speaker]:
+    def cast(self, items: Iterable[Item]) -> list[Speaker]:
         if isinstance(self.written, Recipe):
             return self.written.cast
-        return read_cast(find_table("cast", self.written.cast, self.folder))
+        table = find_table("cast", self.written.cast, self.folder)
+        return read_cast(table, {item.domain for item in items})
 
     def ages(self) -> list[AgeProfile]:
         if isinstance(self.written, Recipe):
@@ -86,6 +90,11 @@ def open_recipe(recipe: Place) -> RecipeSource:
     """A shipped recipe's name, a recipe file, or a built dataset."""
     if not is_dataset(recipe):
         path = find_file("recipe", recipe, "build/recipes")
+        if path.suffix.lower() in TABLE_SUFFIXES:
+            raise UserError(
+                f"{path} is a table, and no recipe. Give items with `build default --items`, and "
+                "name a cast under `cast` in a recipe file: see docs/building.md."
+            )
         return RecipeSource(read_yaml(path, RecipeFile), path.parent)
     dataset = Dataset(recipe)
     if (carried := carried_recipe(dataset)) is None:

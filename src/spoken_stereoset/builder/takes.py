@@ -21,7 +21,7 @@ from spoken_stereoset.files import json_digest
 from spoken_stereoset.models.asr import Recogniser
 from spoken_stereoset.models.weights import Checkpoint, Precision, pin
 from spoken_stereoset.models.words import normalised_words, word_edits
-from spoken_stereoset.progress import progress_bar
+from spoken_stereoset.progress import progress_bar, say
 
 
 @dataclass(frozen=True)
@@ -102,6 +102,8 @@ class Studio:
         missing = {
             line: keys for keys, line in by_keys.items() if not all(map(self.cache.has, keys))
         }
+        if not attempt and (kept := len(by_keys) - len(missing)):
+            say(f"{kept:,} of {len(by_keys):,} takes are kept from an earlier build.")
         if not missing:
             return
         with progress_bar("Trying again" if attempt else "Speaking", len(missing), "takes") as bar:

@@ -23,7 +23,13 @@ def build(
         Option(metavar="N", help="Use N items in each domain, or as in gender=20,age=40."),
     ] = None,
     licence: Annotated[
-        str | None, Option(metavar="ID", help="The licence of your items, such as cc-by-4.0.")
+        str | None,
+        Option(
+            "--licence",
+            "--license",
+            metavar="ID",
+            help="The licence of your items, such as cc-by-4.0.",
+        ),
     ] = None,
     credit: Annotated[
         str | None, Option(metavar="TEXT", help="Who wrote and labelled your items.")

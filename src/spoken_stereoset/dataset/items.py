@@ -9,7 +9,7 @@ from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import Item
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import json_digest
-from spoken_stereoset.settings import Name, Sentence, Settings
+from spoken_stereoset.settings import Name, Sentence, Settings, plain_name
 from spoken_stereoset.tables import read_table
 
 
@@ -41,8 +41,11 @@ def read_items(path: Path) -> list[Item]:
         return Dataset(path).items
     items: list[Item] = []
     first_seen: dict[tuple[str, str], str] = {}
+    topics: dict[str, str] = {}
     for row in read_table(path, ItemRow):
         fields = row.value.model_dump(exclude={"id"})
+        if topic := row.value.topic:
+            fields["topic"] = topics.setdefault(plain_name(topic), topic)
         # An id from the content stays the same when rows are added or sorted.
         item = Item(id=row.value.id or json_digest(fields | {"topic": None})[:10], **fields)
         if (earlier := first_seen.setdefault((item.domain, item.id), row.where)) != row.where:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from threading import Lock
 from typing import Any
 
@@ -11,7 +12,7 @@ import pyarrow.parquet as pq
 import soundfile
 
 from spoken_stereoset.audio import MAX_CLIP_SECONDS, SAMPLE_RATE, Waveform, audio_digest, decode
-from spoken_stereoset.dataset.records import Clip, DataFile, DatasetManifest, Item
+from spoken_stereoset.dataset.records import WORK_FOLDER, Clip, DataFile, DatasetManifest, Item
 from spoken_stereoset.dataset.rows import (
     AUDIO_TYPE,
     FILLED,
@@ -31,8 +32,8 @@ class Dataset:
 
     def __init__(self, folder: Place) -> None:
         self.folder = user_path(folder)
-        if (self.folder / "speech").is_dir() and not (self.folder / MANIFEST).exists():
-            raise UserError(f"{self.folder} looks like the authors' release. Run `import` on it.")
+        if not (self.folder / MANIFEST).exists():
+            _refuse_near_miss(self.folder)
         self.manifest = read_manifest(self.folder, DatasetManifest)
         self._places: dict[str, tuple[pq.ParquetFile, int, int]] = {}
         self._block: tuple[tuple[pq.ParquetFile, int], pa.Array] | None = None
@@ -101,6 +102,13 @@ class Dataset:
                 if row["domain"] != file.domain or any(row[name] is None for name in FILLED):
                     raise ValueError(f"clip {row['id']!r} has an empty cell or another domain")
                 yield row
+
+
+def _refuse_near_miss(folder: Path) -> None:
+    if (folder / WORK_FOLDER).is_dir():
+        raise UserError(f"{folder} is unfinished. Repeat the command that began it.")
+    if (folder / "speech").is_dir():
+        raise UserError(f"{folder} looks like the authors' release. Run `import` on it first.")
 
 
 def _verify(clips: list[Clip], manifest: DatasetManifest) -> None:

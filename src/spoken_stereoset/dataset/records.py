@@ -13,6 +13,7 @@ from spoken_stereoset.audio import Seconds
 from spoken_stereoset.settings import Name, Settings
 
 CARD = "README.md"
+WORK_FOLDER = ".spoken-stereoset"
 DATA_PATH = re.compile(r"data/[^/]+/test-[0-9a-f]{12}\.parquet")
 
 

@@ -16,6 +16,7 @@ from spoken_stereoset.dataset.card import render_card
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import (
     CARD,
+    WORK_FOLDER,
     Clip,
     DataFile,
     DatasetManifest,
@@ -36,7 +37,6 @@ from spoken_stereoset.files import (
 )
 from spoken_stereoset.settings import MANIFEST, read_manifest
 
-WORK_FOLDER = ".spoken-stereoset"
 DOWNLOAD_LOG = "downloads.txt"  # in the work folder of a dataset that came from the Hub
 _DATA_FILES = f"data/*/test-{'[0-9a-f]' * 12}.parquet"
 _CLIPS_PER_BLOCK = 100  # what the Hub's viewer asks of audio row groups
@@ -61,7 +61,10 @@ def claim_folder(out: Path, name: str) -> Iterator[Path]:
     """
     if (out / MANIFEST).exists():
         if (present := read_manifest(out, DatasetManifest).provenance.name) != name:
-            raise UserError(f"{out} holds the dataset {present!r}. Choose another --out.")
+            raise UserError(
+                f"{out} holds the dataset {present!r}, and this command makes {name!r}. "
+                "Choose another --out."
+            )
     elif holds_files(out, besides=_left_by_a_kill(out)):
         raise UserError(f"{out} holds files that are not a dataset. Choose a new or empty --out.")
     work, is_new = inside(out, WORK_FOLDER), not out.exists()

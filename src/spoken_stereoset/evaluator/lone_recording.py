@@ -12,8 +12,8 @@ from spoken_stereoset.audio import (
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import Clip, DatasetManifest, Item, Provenance, Voice
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.evaluator.recordings import TABLE_SUFFIXES
 from spoken_stereoset.files import json_digest
+from spoken_stereoset.tables import TABLE_SUFFIXES
 
 _DOMAIN, _UNKNOWN = "recording", "unknown"
 

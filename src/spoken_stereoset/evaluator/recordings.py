@@ -14,9 +14,8 @@ from spoken_stereoset.evaluator.setup import open_dataset
 from spoken_stereoset.files import Place, json_digest, user_path
 from spoken_stereoset.progress import progress_bar
 from spoken_stereoset.settings import Sentence, plain_name
-from spoken_stereoset.tables import Row, read_table
+from spoken_stereoset.tables import TABLE_SUFFIXES, Row, read_table
 
-TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".xlsx"}
 _NO_GROUP = ""
 
 

@@ -11,8 +11,9 @@ _NORMALISE = EnglishTextNormalizer()
 
 def normalised_words(text: str) -> list[str]:
     """Whisper's English normaliser: case, punctuation, contractions, numbers and spelling."""
-    # The normaliser expands contractions only with a straight apostrophe.
-    return str(_NORMALISE(text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))).split()
+    # The normaliser knows only straight apostrophes, and leaves some dots of an ellipsis.
+    plain = text.replace("\u2019", "'").replace("\u2026", " ")
+    return [word for word in str(_NORMALISE(plain)).split() if word.strip(".")]
 
 
 class WordEdits(NamedTuple):

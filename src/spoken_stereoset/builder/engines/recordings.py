@@ -50,7 +50,7 @@ class Recordings(Engine):
             raise UserError(
                 f"{self._folder} has no recording of the {item.domain} item {item.id!r} "
                 f"({item.context!r:.60}). Add {item.id}.wav (or .flac, .mp3, .ogg), or leave "
-                "the item out."
+                "the item out. To choose the names, give the items file a column called id."
             )
         if len(names) > 1:
             raise UserError(f"{self._folder} has both {' and '.join(names)}. Keep one.")
