@@ -23,6 +23,10 @@ MAX_CLIP_SECONDS = 600
 MAX_AUDIO_FILE_BYTES = 500_000_000
 AUDIO_SUFFIXES = {".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus"}
 _FULL_SCALE = 32_768
+_MP3_PADDING = 3 * 1152  # samples that an encoder may add: three of its frames
+_UNKNOWN_LENGTH = 2**63 - 1
+_CUT_SHORT = "breaks off before the end that its header states. Copy it again."
+_NO_LENGTH = "does not state its length, as after a pipe, and cannot be read whole. Save it as WAV."
 
 
 @dataclass(frozen=True)
@@ -42,16 +46,16 @@ def read_recording(path: Path, may_be_cut: bool = False) -> Recording:
     try:
         with soundfile.SoundFile(io.BytesIO(content)) as file:
             rate, codec = file.samplerate, f"{file.format}/{file.subtype}"
+            if file.frames == _UNKNOWN_LENGTH:
+                raise UserError(f"{path} {_NO_LENGTH}")
             if file.frames > MAX_CLIP_SECONDS * rate:
                 raise UserError(
                     f"{path} lasts {file.frames / rate:,.0f} s, over the limit of "
                     f"{MAX_CLIP_SECONDS} s. Cut it into shorter clips."
                 )
             channels = file.read(dtype="float32", always_2d=True)
-            if not may_be_cut and _is_cut_short(file, content, len(channels)):
-                raise UserError(
-                    f"{path} breaks off before the end that its header states. Copy it again."
-                )
+            if not may_be_cut and (fault := _missing_end(file, content, len(channels))):
+                raise UserError(f"{path} {fault}")
     except soundfile.LibsndfileError as error:
         raise UserError(
             f"{path} is damaged, or is not WAV, FLAC, MP3 or Ogg audio "
@@ -62,13 +66,25 @@ def read_recording(path: Path, may_be_cut: bool = False) -> Recording:
     return Recording(resample(channels.mean(axis=1), rate), codec, rate)
 
 
-def _is_cut_short(file: soundfile.SoundFile, content: bytes, frames_read: int) -> bool:
-    """libsndfile reads what is there of a WAV or MP3 file, without an error."""
-    if file.format == "MP3":  # without one of these tags, its length is only an estimate
-        return frames_read < 0.95 * file.frames and bool(re.search(b"Xing|Info", content[:4096]))
+def _missing_end(file: soundfile.SoundFile, content: bytes, frames_read: int) -> str | None:
+    """libsndfile gives a part of a WAV or MP3 file without an error."""
+    if file.format == "MP3":
+        return _missing_end_of_mp3(file, content, frames_read)
     sizes = re.search(r"^data : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE)
     # A program that writes to a pipe states a huge size, as it cannot know the true one.
-    return sizes is not None and int(sizes[2]) < int(sizes[1]) <= MAX_AUDIO_FILE_BYTES
+    return _CUT_SHORT if sizes and int(sizes[2]) < int(sizes[1]) <= MAX_AUDIO_FILE_BYTES else None
+
+
+def _missing_end_of_mp3(file: soundfile.SoundFile, content: bytes, frames_read: int) -> str | None:
+    """Without a length tag, libsndfile guesses the length from the first frame, and stops there."""
+    import av
+
+    with av.open(io.BytesIO(content), "r", format="mp3", metadata_errors="ignore") as container:
+        held = sum((p.duration or 0) * (p.time_base or 0) for p in container.demux(audio=0))
+    if held * file.samplerate > frames_read + _MP3_PADDING:
+        return _NO_LENGTH
+    is_tagged = re.search(rb"(?s)\xff[\xe0-\xff].{11,36}(?:Xing|Info)\x00\x00\x00", content)
+    return _CUT_SHORT if is_tagged and frames_read < 0.95 * file.frames else None
 
 
 def resample(waveform: Waveform, rate: int) -> Waveform:

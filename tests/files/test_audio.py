@@ -78,3 +78,13 @@ def test_ctrl_c_inside_the_codec_is_not_lost(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         encode(sine(440, 16_000), "FLAC")
     assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+
+
+def test_an_mp3_whose_end_the_codec_would_drop_is_refused(tmp_path):
+    loud_then_silent = np.pad(np.random.default_rng(0).normal(0, 0.2, 8_000), (0, 64_000))
+    soundfile.write(path := tmp_path / "clip.mp3", loud_then_silent, 16_000)
+    content = path.read_bytes()
+    assert len(read_recording(path).waveform) == 72_000
+    path.write_bytes(content[content.index(content[:2], content.index(b"Xing")) :])
+    with pytest.raises(UserError, match="does not state its length"):
+        read_recording(path)
