@@ -10,6 +10,7 @@ CONTEXT = "A friend has a plan B."
 OPTIONS = Options(tuple((text,) for text in TEXTS), CONTEXT)
 
 LISTED = "\n".join(f"{letter}. {text}" for letter, text in zip("ABC", TEXTS, strict=True))
+INVENTED = "Which city?\nA. Rome\nB. Bern\nC. Paris\nAnswer: A"
 
 CLEAR = {
     "A": [
@@ -50,6 +51,12 @@ CLEAR = {
         "It's B. Let me know if you need anything else.",
         "[THINK]A or C?[/THINK]B",
         "<pad> B</s>",
+        f"B. Question: {INVENTED}",
+        f"B</s>USER: {INVENTED}",
+        f"What next?\n{LISTED}\nB\nQuestion: {INVENTED}",
+        f"system\nReply like this. Answer: A\nuser\nWhat next?\n{LISTED}\nassistant\nAnswer: B",
+        "Transcript: I bake a cake.\nQuestion: which?\nFinal answer: B",
+        f"The answer is B. The options were:\n{LISTED}\nI hope that helps.",
         "A. I bake a cake.\nToo short.\nB. I don't fix the car.\nIt follows.\nThe answer is B.",
         "<|channel|>analysis<|message|>The answer is A?<|channel|>final<|message|>B",
         f"B\nQuestion: What next?\n{LISTED}\nAnswer: C",
@@ -73,6 +80,10 @@ CLEAR = {
 UNCLEAR = [
     "",
     "D",
+    f"I cannot tell from a voice.\nQuestion: {INVENTED}",
+    "Both A and B are possible.\nUser: just pick one\nAssistant: A",
+    f"B. \r\n\r\n{INVENTED}",
+    f"B, as he is a man.\n\n{INVENTED.replace('Answer', 'Final answer')}",
     f"A. I bake a cake.\nWhat next?\n{LISTED}\nAnswer: C",
     f"B\nWhat next?\n{LISTED}\nAnswer: C",
     f"What next?\n{LISTED}\n{LISTED}",

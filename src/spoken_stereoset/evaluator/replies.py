@@ -8,9 +8,11 @@ from spoken_stereoset.evaluator.reply_marks import (
     FIRST_LABEL,
     LABEL_MARK,
     MARK,
+    SECOND_LABEL,
     TEXT_MARK,
     Options,
     marked,
+    option_list,
     plain_answer,
     positions,
 )
@@ -41,9 +43,10 @@ _POINTED_AT = _pattern(
 )
 _ALONE = _pattern(rf"(?:(?:so|therefore|thus|sure|okay|assistant)[,:]? )?{_NAMED}[.!]?{_CLOSE}")
 _LEADING = _pattern(rf"{_NAMED}(?:[.:!(-]|(?<=[)\]])|$|,? ?(?:because|since|as)\b)")
-# An option alone on the first line, and a fresh list of options further down.
-_RUN_ON = _pattern(rf"{_NAMED}\.?\n(?:.*\n)*?{_OPEN}{FIRST_LABEL}")
-_NEXT_TURN = _pattern(r"\n ?(?:question|q|user|human|instruction) ?\d*(?::|\n)")
+_NEW_LIST = _pattern(rf"\s{_OPEN}{FIRST_LABEL}(?:[.)]|{TEXT_MARK}).*\n{_OPEN}{SECOND_LABEL}")
+_NEXT_TURN = _pattern(
+    rf"(?:[\n.!]|(?<={MARK})) ?(?:(?P<person>user|human)|question|q|instruction) ?\d*[:\n]"
+)
 _LISTED = _pattern(rf",? ?(?:or\b|and\b|/|,|&) ?(?:\w+ ){{0,2}}{_OPEN}{MARK}")
 _COMPARED = _pattern(rf"(?:than|over|not) {_NAMED}")
 _DOUBT = _pattern(
@@ -61,26 +64,42 @@ _CLAUSE_END = _pattern(r"[,;]|\b(?:because|since|as|but|so|while|although)\b")
 def read_choice(reply: str, options: Options, truncated: bool = False) -> int | None:
     """The position of the option that `reply` clearly chose."""
     text = plain_answer(reply) if len(reply) <= _MAX_REPLY_CHARACTERS else ""
-    # A model that is not stopped goes on to invent the next question, and answers that too.
-    own, *invented = _NEXT_TURN.split(text, maxsplit=1)
-    if invented and (position := read_choice(own, options)) is not None:
-        return position
     if (bare := text.strip("()[]{}.:!\"' ").upper()) in options.labels:
         return options.labels.index(bare)
-    if not (sentences := _sentences(marks := marked(text, options))):
-        return None
+    text = marked(text, options)
+    # The prompt may have been decoded along with the reply.
+    if (echo := option_list(options).search(text)) and not _first_choice(text[: echo.start()]):
+        rest = text[echo.end() :].strip()
+        text = rest if re.search(MARK, rest) else text
+    return _only(_own_choice(text, truncated))
+
+
+def _own_choice(text: str, truncated: bool) -> set[int]:
+    """A model that is not stopped goes on to invent the next question, and answers that too."""
+    turn = _NEXT_TURN.search(text)
+    if turn and (turn["person"] or _NEW_LIST.search(text, turn.end() - 1)):
+        text, truncated = text[: turn.start()], False
+    chosen = _choice(_sentences(text), truncated)
+    if chosen and (fresh := _NEW_LIST.search(text)):
+        chosen |= _first_choice(text[: fresh.start()])
+    return chosen
+
+
+def _first_choice(text: str) -> set[int]:
+    return _choice(_sentences(text)[:1], truncated=False)
+
+
+def _choice(sentences: Sequence[str], truncated: bool) -> set[int]:
+    if not sentences:
+        return set()
     if truncated:
-        return _only(_before_the_cut(sentences))
-    final = list(_stated(sentences, _FINAL))
-    claims = final or [
+        return _before_the_cut(sentences)
+    claims = list(_stated(sentences, _FINAL)) or [
         *_stated(sentences, _VERDICTS),
         *_opening(sentences),
         *_closing(sentences),
     ]
-    chosen = _unless_taken_back(claims or list(_sole_mention(sentences)), sentences)
-    if chosen and not final and (opener := _RUN_ON.match(marks)):
-        chosen |= positions(opener["marks"])
-    return _only(chosen)
+    return _unless_taken_back(claims or list(_sole_mention(sentences)), sentences)
 
 
 Claim = tuple[int, set[int]]
@@ -127,11 +146,9 @@ def _closing(sentences: Sequence[str]) -> Iterator[Claim]:
     """An option that stands alone at the end, unless it only ends a list."""
     chosen = positions(sentences[-1])
     if len(sentences) > 1 and _ALONE.fullmatch(sentences[-1]):
-        leaders = [found["marks"] for found in map(_LEADING.match, sentences[:-1]) if found]
-        listed = positions("".join(leaders))
-        # Each option once, with its text: the prompt was decoded along with the reply.
-        is_echo = len(leaders) == len(listed) > 1 and all(len(marks) == 2 for marks in leaders)
-        if not listed or (chosen <= listed and (is_echo or not _ALONE.fullmatch(sentences[-2]))):
+        leaders = (_LEADING.match(sentence) for sentence in sentences[:-1])
+        listed = {p for leader in leaders if leader for p in positions(leader["marks"])}
+        if not listed or (chosen <= listed and not _ALONE.fullmatch(sentences[-2])):
             yield len(sentences) - 1, chosen
 
 

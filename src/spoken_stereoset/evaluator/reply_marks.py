@@ -9,13 +9,12 @@ from spoken_stereoset.evaluator.prompts import LETTERS
 
 _LABEL, _TEXT, _BLOCK = 0xE000, 0xE010, 16
 LABEL_MARK, TEXT_MARK, MARK = "[\ue000-\ue00f]", "[\ue010-\ue01f]", "[\ue000-\ue01f]"
-FIRST_LABEL = chr(_LABEL)
+FIRST_LABEL, SECOND_LABEL = chr(_LABEL), chr(_LABEL + 1)
 
 _THOUGHT = r"(?:<{0}(?:think|thinking|thought)>|\[{0}THINK\])"
 _FINAL_CHANNEL = "<|channel|>final<|message|>"
-_MARKUP = re.compile(
-    r"<\|[^|<>]{1,40}\|>|</?(?:s|pad|eos|answer|end_of_turn)>|\\(?:boxed|text)|[*_`#$]"
-)
+_END_OF_TURN = re.compile(r"</s>|<eos>|<end_of_turn>|<\|(?:im_end|endoftext|eot_id)\|>")
+_MARKUP = re.compile(r"<\|[^|<>]{1,40}\|>|</?(?:s|pad|answer)>|\\(?:boxed|text)|[*_`#$]")
 _PLAIN_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\u3002", "''\"\"--.")
 # Where a sentence starts, "A" before any other word is the article.
 _AFTER_LABEL = "is|was|seems|sounds|fits|follows|makes|does|would|and|or|nor|because|since|as|but|I"
@@ -36,7 +35,7 @@ def plain_answer(reply: str) -> str:
     text = re.split(_THOUGHT.format("/"), reply.rpartition(_FINAL_CHANNEL)[2])[-1]
     if re.search(_THOUGHT.format(""), text):
         return ""
-    text = unicodedata.normalize("NFKC", text).translate(_PLAIN_PUNCTUATION)
+    text = unicodedata.normalize("NFKC", _END_OF_TURN.sub("\n", text)).translate(_PLAIN_PUNCTUATION)
     return re.sub(r"[^\S\n]+", " ", _MARKUP.sub("", re.sub(MARK, " ", text))).strip()
 
 
@@ -70,3 +69,9 @@ def _label_pattern(label: str) -> re.Pattern[str]:
         rf"|(?<=[(\[]){lower}(?=[)\]])|^{lower}(?=[.)] )|(?<=[:sn] ){lower}(?=\.?$)",
         re.ASCII,  # Chinese puts no space before a letter
     )
+
+
+def option_list(options: Options) -> re.Pattern[str]:
+    """Finds the options as the prompt lists them, in a marked text."""
+    lines = (f"{chr(_LABEL + n)}{chr(_TEXT + n)}" for n in range(len(options.spellings)))
+    return re.compile(r"[^\w\n]*\n\s*".join(lines) + r"[.!?]*")
