@@ -3,8 +3,9 @@
 import json
 import re
 import unicodedata
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, TypeVar, cast
 
 import yaml
 from pydantic import (
@@ -88,18 +89,19 @@ def _describe(problem: ErrorDetails, schema: type[BaseModel]) -> str:
     return f"{field!r} is {problem['input']!r:.80}: {message}" if field else message
 
 
-def typed_setting(name: str, value: JsonValue, kind: type | None) -> JsonValue:
-    """`--set` gives text, and the text "false" would count as true."""
-    if not isinstance(value, str) or kind is str:
+def typed_setting(name: str, value: JsonValue, types: set[str]) -> JsonValue:
+    """`--set` gives text, and "false" would count as true. `types` names those that are taken."""
+    if not isinstance(value, str):
         return value
-    if kind not in (bool, int, float):
-        return {"true": True, "false": False}.get(value.lower(), value)
-    try:
-        typed: JsonValue = TypeAdapter(int | float if kind is int else kind).validate_python(value)
-    except ValidationError as error:
-        wanted = "true or false" if kind is bool else "a number"
-        raise UserError(f"--set {name}: give {wanted}.") from error
-    return typed
+    if "None" in types and value.lower() == "none":
+        return None
+    for kind in (int, float, bool):
+        if kind.__name__ in types or (kind is float and "int" in types):
+            with suppress(ValidationError):
+                return cast(JsonValue, TypeAdapter(kind).validate_python(value))
+    if types <= {"bool", "int", "float", "None"}:
+        raise UserError(f"--set {name}: give {'true or false' if 'bool' in types else 'a number'}.")
+    return value if "str" in types else {"true": True, "false": False}.get(value.lower(), value)
 
 
 def read_yaml(path: Path, schema: type[Schema]) -> Schema:

@@ -48,6 +48,14 @@ def test_two_models_in_one_process_each_get_their_own_neighbours(
     assert sys.path == search_path
 
 
+def test_a_module_from_a_folder_above_is_not_kept_for_the_next_model(replies, tmp_path):
+    code = "import sys\nsys.path.insert(0, __file__[:-8] + '..')\nfrom own_net import answer"
+    for letter in "AB":
+        (tmp_path / letter / "eval").mkdir(parents=True)
+        (tmp_path / letter / "own_net.py").write_text(f"answer = lambda *_: {letter!r}")
+        assert replies(tmp_path / letter / "eval" / "model.py", code) == {letter}
+
+
 def test_the_callers_module_of_the_same_name_is_neither_used_nor_lost(replies, tmp_path):
     ours = sys.modules["factories"]
     (tmp_path / "factories.py").write_text("def answer(audio, prompt):\n    return 'C'")
@@ -64,6 +72,10 @@ def test_the_callers_module_of_the_same_name_is_neither_used_nor_lost(replies, t
         ("flag", "False", False),
         ("flag=1", "0.5", 0.5),
         ("flag: int", "4", 4),
+        ("flag: bool | str = False", "false", False),
+        ("flag: 'Optional[int]'", "none", None),
+        ("flag: 'Literal[1] | float'", "auto", "auto"),
+        ("flag: list[int]", "1,2", "1,2"),
         ("flag: str", "false", "false"),
         ("flag", "007", "007"),
     ],
@@ -86,6 +98,9 @@ def test_a_fault_shows_the_users_frames_and_what_the_function_got(replies, tmp_p
         ("lab/layers.py", "model code was"),
         ("latest.pt", "model weights was"),
         ("saved/model.safetensors", "model weights was"),
+        ("saved/llm/flax_model.msgpack", "model weights was"),
+        ("src/far.py", "model code was"),
+        ("saved/train.log", None),
         ("unrelated.py", None),
         ("calls.log", None),
     ],
@@ -94,12 +109,14 @@ def test_a_run_follows_the_code_and_weights_beside_a_function(
     tones, out, tmp_path, edited, message
 ):
     files = {
-        "model.py": "def answer(audio, prompt, folder):\n    return 'A'\n"
+        "src/far.py": "",
+        "model.py": "import sys\nsys.path.append(__file__[:-8] + 'src')\nimport far\n"
+        "def answer(audio, prompt, folder):\n    return 'A'\n"
         "def load():\n    from lab import net\n    return 'calls.log', '.', 'long ' * 99",
         "lab/net.py": "from .layers import *\nWEIGHTS = 'latest.pt'",
     }
     for name in {*files, edited}:
-        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(files.get(name, ""))
     model, settings = f"python:{tmp_path / 'model.py'}:answer", {"folder": f"{tmp_path}/saved"}
     evaluate(tones.folder, model, out, settings=settings, limit=1)

@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import dropwhile
 from pathlib import Path
 from traceback import StackSummary, TracebackException
+from types import ModuleType
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, ConfigDict, JsonValue, model_validator
@@ -61,7 +62,7 @@ class PythonBackend(Backend[PythonSettings]):
     def identity(self) -> dict[str, JsonValue]:
         extra = self.settings.model_dump(mode="json", exclude={"file", "name"})
         return {
-            **take_inventory(self.settings.file, extra.values()),
+            **take_inventory(self.settings.file.resolve(), self._module[1], extra),
             "name": self.settings.name,
             "settings": {name: _shareable(value) for name, value in extra.items()},
             "declared": self._model.identity(),
@@ -78,21 +79,26 @@ class PythonBackend(Backend[PythonSettings]):
 
     def close(self) -> None:
         with self._loaded:
+            vars(self).pop("_module", None)
             if model := vars(self).pop("_model", None):
                 model.close()
 
     @cached_property
     def _model(self) -> Backend[Any]:
-        target, extra = self._load(), self.settings.model_extra or {}
+        target, extra = self._target(), self.settings.model_extra or {}
         if inspect.isclass(target) and issubclass(target, Backend):
             schema = getattr(target, "settings_schema", Settings)
             return target(validate(schema, extra, f"The settings of {self.settings.name}"))
         return _Function(self.settings, target)
 
-    def _load(self) -> Any:
-        file = self.settings.file.resolve()
-        with _blamed(f"{self.settings.file} failed as it was loaded.", file):
-            module = self._loaded.enter_context(imported(file))
+    @cached_property
+    def _module(self) -> tuple[ModuleType, list[Path]]:
+        file = self.settings.file
+        with _blamed(f"{file} failed as it was loaded.", file):
+            return self._loaded.enter_context(imported(file.resolve()))
+
+    def _target(self) -> Any:
+        file, (module, _) = self.settings.file, self._module
         callables = {name: value for name, value in vars(module).items() if callable(value)}
         if self.settings.name not in callables:
             raise unknown_name(f"function in {file.name}:", self.settings.name, callables)
@@ -108,7 +114,7 @@ class _Function(Backend[PythonSettings]):
         self._function, self._keywords = (
             function,
             {
-                name: typed_setting(name, value, _type_of(signature.parameters.get(name)))
+                name: typed_setting(name, value, _types_of(signature.parameters.get(name)))
                 for name, value in (settings.model_extra or {}).items()
             },
         )
@@ -155,13 +161,13 @@ class _Function(Backend[PythonSettings]):
         return reply
 
 
-def _type_of(parameter: inspect.Parameter | None) -> type | None:
-    """From its annotation, which may be text or allow None, or else from its default."""
-    if parameter is None:
-        return None
-    named = re.findall(r"\w+", inspect.formatannotation(parameter.annotation))
-    annotated = (kind for kind in (str, float, int, bool) if kind.__name__ in named)
-    return next(annotated, type(parameter.default))
+def _types_of(parameter: inspect.Parameter | None) -> set[str]:
+    """The names of the types that it takes, by its annotation (maybe text) or its default."""
+    if parameter is None or parameter.annotation is parameter.empty:
+        return {type(parameter and parameter.default).__name__}
+    annotation = inspect.formatannotation(parameter.annotation)
+    outer = re.sub(r"(?<!Optional)(?<!Union)\[[^]]*\]", "", annotation)
+    return set(re.findall(r"\w+", outer.replace("Optional", "None"))) - {"typing", "Union"}
 
 
 def _shareable(value: JsonValue) -> JsonValue:

@@ -10,7 +10,6 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
@@ -25,24 +24,34 @@ _LIBRARIES = (
 
 
 @contextmanager
-def imported(file: Path) -> Iterator[ModuleType]:
-    """As under `python FILE.py`. Imports inside its functions work until the block ends."""
+def imported(file: Path) -> Iterator[tuple[ModuleType, list[Path]]]:
+    """The module, as under `python FILE.py`, and the user's other files that it has loaded.
+
+    Imports inside its functions work until the block ends.
+    """
     folder, search_path = file.parent, list(sys.path)
-    inner = (path for path in with_neighbours(file) if path.is_relative_to(folder))
+    inner = (path for path in with_neighbours(file, []) if path.is_relative_to(folder))
     names = {path.relative_to(folder).with_suffix("").parts[0] for path in inner if path != file}
     namesakes = _take_out([name for name in _users_modules() if name.partition(".")[0] in names])
     earlier = set(sys.modules)
     sys.path.insert(0, str(folder))
     importlib.invalidate_caches()
-    loader = SourceFileLoader(f"_user_model_{file.stem}", str(file))
-    module = sys.modules[loader.name] = ModuleType(loader.name)
-    module.__file__, module.__loader__ = loader.path, loader
+    module = ModuleType(f"_user_model_{file.stem}")
+    module.__file__, sys.modules[module.__name__] = str(file), module
+
+    def own_modules() -> dict[str, Path]:
+        """Those in its folder, or in one that it has put on the search path."""
+        roots = [folder, *(Path(entry).resolve() for entry in sys.path if entry not in search_path)]
+        new = ((name, path) for name, path in _users_modules().items() if name not in earlier)
+        return {name: path for name, path in new if any(map(path.is_relative_to, roots))}
+
     try:
-        loader.exec_module(module)
-        yield module
+        # From its source, since cached bytecode goes by the file's size and time alone.
+        exec(compile(file.read_bytes(), file, "exec"), vars(module))
+        yield module, list(own_modules().values())
     finally:
-        own = (name for name, path in _users_modules().items() if path.is_relative_to(folder))
-        _take_out([name for name in (*own, loader.name) if name not in earlier])
+        _take_out(list(own_modules()))
+        sys.modules.pop(module.__name__, None)
         sys.modules.update(namesakes)
         sys.path[:] = search_path
 
@@ -59,5 +68,5 @@ def _users_modules() -> dict[str, Path]:
             place = spec.origin or next(iter(spec.submodule_search_locations or ()), "")
             is_source = place.endswith(".py") or (place and not spec.origin)
             if is_source and not place.startswith(libraries):
-                places[name] = Path(place)
+                places[name] = Path(place).resolve()
     return places

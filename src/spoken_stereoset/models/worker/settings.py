@@ -69,7 +69,7 @@ class WorkerSettings(Settings):
     def option_values(self) -> dict[str, JsonValue]:
         given = self.model_extra or {}
         return {
-            name: typed_setting(name, given.get(name, default), type(default))
+            name: typed_setting(name, given.get(name, default), {type(default).__name__})
             for name, default in self.options.items()
         }
 
