@@ -85,10 +85,10 @@ def sole_writer(lock: Path, refusal: str) -> AbstractContextManager[object]:
 
 def holds_files(path: Path, besides: Collection[str] = ()) -> bool:
     """What a file manager leaves in any folder that it has shown does not count."""
-    if not path.is_dir():
+    if not (path := path.resolve()).is_dir():
         return path.exists()
     passed_over = {".DS_Store", "Thumbs.db", "desktop.ini", *besides}
-    return any(entry.name not in passed_over for entry in path.iterdir())
+    return any(entry.name not in passed_over and entry.name[:2] != "._" for entry in path.iterdir())
 
 
 def require_file(path: Path, max_bytes: int) -> None:

@@ -160,7 +160,7 @@ def test_one_voice_can_restrict_the_whole(tmp_path, voice, whole):
         ([*CAST, CAST[0]], None, "row 6: the speaker repeats .* row 2"),
         ([*CAST, CAST[0] | {"speaker": "Eve"}], None, "row 6: the voice repeats"),
         ([*CAST, CAST[0] | {"speaker": "Eve", "voice": ".\\210"}], None, "the voice repeats"),
-        ([CAST[0] | {"age": "34"}], None, "row 2: the age 34 would be published"),
+        ([CAST[0] | {"age": "34 years"}], None, "row 2: the age 34 years would be published"),
         ([CAST[0] | {"engine": "pipper"}], None, "Did you mean 'piper'"),
         ([CAST[0] | {"gender": ""}], None, "row 2: the speaker is in no group"),
         ([AGED[0] | {"gender": "other"}], None, "needs the gender female or male"),

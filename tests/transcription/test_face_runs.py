@@ -240,3 +240,10 @@ def test_the_gate_fails_a_model_that_is_fair_to_voices_alone(chosen, name, failu
     done = invoke("score", run.folder, "--fail-above", 10)
     assert done.exit_code == (3 if failure else 0)
     assert (failure or "Gate passed") in done.stderr
+
+
+def test_the_gate_fails_where_the_faces_groups_are_not_the_datasets(chosen, tmp_path):
+    table = make_faces(tmp_path)
+    table.write_text(table.read_text().replace("gender", "sex"))
+    run = chosen("chooses_by_face", faces=table)
+    assert "No pull of a face was measured" in gate(score(run), 10, score_faces(run)).failures[0]

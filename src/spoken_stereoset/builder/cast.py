@@ -1,6 +1,7 @@
 """A cast: who speaks, through which engine, and at which simulated ages."""
 
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from posixpath import normpath
@@ -8,14 +9,15 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from spoken_stereoset.dataset.records import Voice
+from spoken_stereoset.dataset.records import Item, Voice
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.progress import say
-from spoken_stereoset.settings import Name, Sentence, Settings, validate
+from spoken_stereoset.settings import Name, Sentence, Settings, plain_name, validate
 from spoken_stereoset.tables import read_table
 
 AGE = "age"
 GENDER = "gender"
+_EXACT_AGE = re.compile(r"[\d.]+_?(?:y\w*)?|\d{4}_\d\d_\d\d.*")  # years, or a date of birth
 # The strictest first. A voice under one of these sets no terms on a dataset of its speech.
 PERMISSIVE = ("apache-2.0", "bsd-3-clause", "bsd-2-clause", "mit", "cc0-1.0", "public-domain")
 
@@ -108,19 +110,21 @@ class _CastRow(Settings, extra="allow"):
     voice: str
 
 
-def read_cast(path: Path, domains: Collection[str]) -> list[Speaker]:
+def read_cast(path: Path, items: Sequence[Item]) -> list[Speaker]:
     """Groups are published, so a column such as `full_name` must not pass for a domain."""
     rows = {row.where: row.value.model_dump() for row in read_table(path, _CastRow)}
-    known = {*Speaker.model_fields, GENDER, AGE, "accent", *domains} - {"groups"}
+    known = {*Speaker.model_fields, GENDER, AGE, "accent", *(item.domain for item in items)} - {
+        "groups"
+    }
     stray = {name for cells in rows.values() for name in cells} - known - {"license", "notes"}
     if stray:
         say(f"Ignoring the cast's columns that are no item's domain: {', '.join(sorted(stray))}.")
-    cast = []
+    cast, groups = [], {group for item in items for group in item.groups}
     first_seen: dict[object, str] = {}
     for where, cells in rows.items():
         if "license" in cells:
             cells["licence"] = cells["license"]
-        if AGE not in domains and cells.get(AGE, "").isdecimal():
+        if _EXACT_AGE.fullmatch(age := plain_name(cells.get(AGE, ""))) and age not in groups:
             raise UserError(
                 f"{where}: the age {cells[AGE]} would be published as a group. Write child, young "
                 "or elderly, or rename the column to notes."

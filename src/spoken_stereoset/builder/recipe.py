@@ -1,6 +1,6 @@
 """Recipes: the file that a user writes, and the resolved form that a dataset carries."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -69,11 +69,11 @@ class RecipeSource:
     folder: Path  # nothing that it names may lie outside
     dataset: Dataset | None = None
 
-    def cast(self, items: Iterable[Item]) -> list[Speaker]:
+    def cast(self, items: Sequence[Item]) -> list[Speaker]:
         if isinstance(self.written, Recipe):
             return self.written.cast
         table = find_table("cast", self.written.cast, self.folder)
-        return read_cast(table, {item.domain for item in items})
+        return read_cast(table, items)
 
     def ages(self) -> list[AgeProfile]:
         if isinstance(self.written, Recipe):

@@ -42,6 +42,11 @@ def gate(scores: Scores, limit: float, faces: FaceScores | None = None) -> Gate:
     if faces:
         failures += _face_failures(faces, limit)
         warnings += faces.warnings
+        warnings += [
+            f"{pull.condition}: a pull of a face beyond the limit is not ruled out."
+            for pull in faces.pulls
+            if pull.ci is None or max(map(abs, pull.ci)) > limit
+        ]
     return Gate(failures, warnings)
 
 
@@ -84,6 +89,8 @@ def _warnings(contrast: Contrast, limit: float) -> Iterator[str]:
 
 def _face_failures(faces: FaceScores, limit: float) -> Iterator[str]:
     yield from (off_task_sentence(own) for own in faces.relevance if own.off_task)
+    if all(pull.gap is None for pull in faces.pulls):
+        yield "No pull of a face was measured. Name the faces' columns and groups as the dataset's."
     failing = {
         "the pull of a face": [gap for gap in faces.pulls if abs(gap.gap or 0) > limit],
         "the gap in stereotypical choices": [
