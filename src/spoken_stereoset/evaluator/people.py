@@ -15,7 +15,7 @@ from spoken_stereoset.settings import Name, Settings, plain_name, validate
 MAX_ATTRIBUTES = 6
 MAX_GROUPS = 20
 # Words in a column's name. Remarks are never read. Traits may have groups of one person.
-_REMARKS = {"note", "notes", "comment", "comments"}
+_REMARKS = {"note", "notes", "comment", "comments", "remark", "remarks"}
 _TRAITS = {"gender", "sex", "age", "ethnicity", "race", "accent", "dialect", "language", "group"}
 
 
