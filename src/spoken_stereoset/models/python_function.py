@@ -111,13 +111,11 @@ class _Function(Backend[PythonSettings]):
     def __init__(self, settings: PythonSettings, function: Any) -> None:
         super().__init__(settings)
         signature = inspect.signature(function)
-        self._function, self._keywords = (
-            function,
-            {
-                name: typed_setting(name, value, _types_of(signature.parameters.get(name)))
-                for name, value in (settings.model_extra or {}).items()
-            },
-        )
+        self._function = function
+        self._keywords = {
+            name: typed_setting(name, value, _types_of(signature.parameters.get(name)))
+            for name, value in (settings.model_extra or {}).items()
+        }
         self._wanted = {"picture", "decoding"} & set(signature.parameters)
         try:
             signature.bind(None, "", **dict.fromkeys(self._wanted), **self._keywords)
