@@ -12,7 +12,6 @@ from spoken_stereoset.builder.building import build
 from spoken_stereoset.builder.cast_listing import list_voices
 from spoken_stereoset.dataset.writer import Take
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.resources import shipped
 
 AGED = [row | {"simulate_ages": "yes"} for row in CAST]
 AGE_ITEMS = item_rows(1, "age", ("child", "young")) + item_rows(1, "age", ("elderly", "young"))
@@ -218,6 +217,6 @@ def test_the_default_cast_is_large_and_balanced():
 
 
 def test_voices_lists_a_cast_with_its_licences():
-    assert {voice.licence for voice in list_voices(shipped("build/recipes/coqui.yaml"))} == {"cpml"}
+    assert {voice.licence for voice in list_voices("coqui")} == {"cpml"}
     lines = [line.split()[:6] for line in cli("voices", "demo").stdout.splitlines()]
     assert ["john", "male", "american", "-", "piper", "mit"] in lines
