@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -24,12 +25,28 @@ def flac(samples):
     return buffer.getvalue()
 
 
+def write_parquet(path, rows):
+    """With the columns' types as they were stored, where JSON does not tell them."""
+    table = pa.Table.from_pylist(rows)
+    types = {field.name: pa.string() for field in table.schema if field.type == pa.null()}
+    types["source_rate"] = pa.int32()
+    schema = pa.schema([(field.name, types.get(field.name, field.type)) for field in table.schema])
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(table.cast(schema), path)
+
+
 def test_a_stored_run_is_scored_and_reported(tmp_path):
-    scores = api.score(STORED / "run")
+    """The fixture has the rows of its tables as text. They become Parquet again here."""
+    run = shutil.copytree(STORED / "run", tmp_path / "run")
+    for text in [run / "clips.jsonl", *run.glob("plans/*.jsonl")]:
+        rows = [json.loads(line) for line in text.read_text().splitlines()]
+        write_parquet(text.with_suffix(".parquet"), rows)
+        text.unlink()
+    scores = api.score(run)
     (contrast,) = scores.domains["gender"].contrasts
     assert (scores.complete, scores.trials) == (True, 2 * (4 * 6 + 6 + 4 * 2))
     assert (contrast.effect, contrast.probe.accuracy) == (100, 100)
-    assert "+100.0 points" in api.report(STORED / "run", tmp_path / "page.html").read_text()
+    assert "+100.0 points" in api.report(run, tmp_path / "page.html").read_text()
 
 
 def test_a_stored_dataset_opens_with_its_digest(tmp_path):
@@ -39,12 +56,8 @@ def test_a_stored_dataset_opens_with_its_digest(tmp_path):
         row | {"audio": {"bytes": flac(RAMPS[row["group"]]), "path": "clip.flac"}}
         for row in stored["rows"]
     ]
-    table = pa.Table.from_pylist(rows)
-    types = {"source_rate": pa.int32(), "age": pa.string()}
-    schema = pa.schema([(field.name, types.get(field.name, field.type)) for field in table.schema])
     (file,) = stored["manifest"]["files"]
-    (tmp_path / file["path"]).parent.mkdir(parents=True)
-    pq.write_table(table.cast(schema), tmp_path / file["path"])
+    write_parquet(tmp_path / file["path"], rows)
     file["sha256"] = file_digest(tmp_path / file["path"])
     (tmp_path / "manifest.json").write_text(json.dumps(stored["manifest"]))
     dataset = api.Dataset(tmp_path)
