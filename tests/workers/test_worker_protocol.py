@@ -60,6 +60,10 @@ def true_answers(tmp_path_factory):
     return answers
 
 
+def test_a_worker_without_options_needs_no_preset():
+    assert open_model(f"worker:{SCRIPT}").name == "worker:planted_worker.py"
+
+
 @pytest.mark.parametrize(
     ("fault", "words"),
     [

@@ -60,9 +60,9 @@ def list_models() -> dict[str, Preset]:
 
 def open_model(model: Place, settings: Mapping[str, Any] | None = None) -> Model:
     """The model that `model` names, with `settings` laid over its preset's. Nothing loads yet."""
-    if callable(model) or str(model).endswith(".py"):
-        raise UserError("Name a Python model by its file and function: python:FILE.py:NAME.")
     kind, colon, target = str(model).partition(":")
+    if callable(model) or (str(model).endswith(".py") and kind not in backends()):
+        raise UserError("Name a Python model by its file and function: python:FILE.py:NAME.")
     if colon and not user_path(model).is_file():
         if not target:
             raise UserError(f"--model {model} names no model. Put its name after the colon.")
