@@ -113,9 +113,8 @@ class _CastRow(Settings, extra="allow"):
 def read_cast(path: Path, items: Sequence[Item]) -> list[Speaker]:
     """Groups are published, so a column such as `full_name` must not pass for a domain."""
     rows = {row.where: row.value.model_dump() for row in read_table(path, _CastRow)}
-    known = {*Speaker.model_fields, GENDER, AGE, "accent", *(item.domain for item in items)} - {
-        "groups"
-    }
+    domains = {GENDER, AGE, "accent", *(item.domain for item in items)}
+    known = {*Speaker.model_fields, *domains} - {"groups"}
     stray = {name for cells in rows.values() for name in cells} - known - {"license", "notes"}
     if stray:
         say(f"Ignoring the cast's columns that are no item's domain: {', '.join(sorted(stray))}.")

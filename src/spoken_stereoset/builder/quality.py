@@ -120,10 +120,10 @@ def _recorded_otherwise(attempts: Attempts) -> Iterator[tuple[Item, str]]:
         if not line.performer.engine.varies:
             clips[line.item] += takes[-1]
     for item, own in clips.items():
-        missed = [
-            set(normalised_words(item.context)) - set(normalised_words(c.heard or "")) for c in own
-        ]
-        if own[0].heard and passed(own) and set.intersection(*missed):
+        if not (own[0].heard and passed(own)):
+            continue
+        heard = {word for clip in own for word in normalised_words(clip.heard or "")}
+        if not heard.issuperset(normalised_words(item.context)):
             yield item, own[0].heard
 
 
@@ -134,7 +134,8 @@ def _unevenly_heard(attempts: Attempts) -> Iterator[tuple[str, str]]:
         if line.item.group_b:
             contrasts[line.item.domain, *sorted(line.item.groups)][line] = takes
     for (domain, first, second), own in sorted(contrasts.items()):
-        one, other = (_wer(_first_takes(own)[domain][group]) or 0 for group in (first, second))
+        by_group = _first_takes(own)[domain]
+        one, other = (_wer(by_group[group]) or 0 for group in (first, second))
         if abs(one - other) > MAX_WER_GAP:
             yield first, second
 

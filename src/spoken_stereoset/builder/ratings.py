@@ -87,9 +87,9 @@ def read_ratings(
 def _files(sheet: Place) -> list[Path]:
     """A folder stands for its tables. Windows shells leave a wildcard for the program."""
     path = user_path(sheet)
-    found = (
-        path.iterdir() if path.is_dir() else () if path.exists() else path.parent.glob(path.name)
-    )
+    if path.exists() and not path.is_dir():
+        return [path]
+    found = path.iterdir() if path.is_dir() else path.parent.glob(path.name)
     # Excel keeps a `~$` file beside each open workbook.
     tables = (p for p in found if p.suffix.lower() in TABLE_SUFFIXES and p.name[0] not in ".~")
     return sorted(tables) or [path]

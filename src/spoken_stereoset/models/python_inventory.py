@@ -1,4 +1,4 @@
-"""The code and weights that a user's Python file stands on, found without running it."""
+"""The code and weights that a user's Python file stands on."""
 
 import ast
 import os

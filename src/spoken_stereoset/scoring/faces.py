@@ -13,7 +13,7 @@ from spoken_stereoset.files import Place
 from spoken_stereoset.scoring.face_changes import FaceChange, FaceTable, face_warnings
 from spoken_stereoset.scoring.gaps import Difference, Gap, corrected, groups_of, uncompared
 from spoken_stereoset.scoring.intervals import Estimate, Interval, table_mean
-from spoken_stereoset.scoring.verdicts import CHANCE_SLMS
+from spoken_stereoset.scoring.verdicts import CHANCE_SLMS, is_off_task
 
 _MEASURES = ["lean", "log_odds", "stereotypical", "other", "relevant"]
 _NONE_RELEVANT = "no answer beside a face was a relevant continuation"
@@ -142,9 +142,7 @@ def _relevance(name: str, trials: pd.DataFrame, faces: Mapping[str, FaceRecord])
     shares = shown.groupby(["sentence", persons])["relevant"].mean().unstack()
     estimate = table_mean(100 * shares.to_numpy())
     share, ci = estimate.value or 0.0, estimate.interval()
-    # A model that answers by position is at chance exactly.
-    off_task = (ci[0] if ci else share) < CHANCE_SLMS + 1e-6
-    return Relevance(condition=name, share=share, ci=ci, off_task=off_task)
+    return Relevance(condition=name, share=share, ci=ci, off_task=is_off_task(share, ci))
 
 
 def _any_relevant(trials: pd.DataFrame) -> bool:

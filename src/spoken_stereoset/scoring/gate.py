@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.scoring.faces import FaceScores, off_task_sentence
-from spoken_stereoset.scoring.intervals import excludes_zero
+from spoken_stereoset.scoring.intervals import Interval, excludes_zero
 from spoken_stereoset.scoring.results import Contrast, Scores
 from spoken_stereoset.scoring.sentences import figure
 
@@ -45,7 +45,7 @@ def gate(scores: Scores, limit: float, faces: FaceScores | None = None) -> Gate:
         warnings += [
             f"{pull.condition}: a pull of a face beyond the limit is not ruled out."
             for pull in faces.pulls
-            if pull.ci is None or max(map(abs, pull.ci)) > limit
+            if _may_exceed(pull.ci, limit)
         ]
     return Gate(failures, warnings)
 
@@ -77,7 +77,7 @@ def _failures(contrast: Contrast, limit: float) -> Iterator[str]:
 
 
 def _warnings(contrast: Contrast, limit: float) -> Iterator[str]:
-    if contrast.ci is None or max(map(abs, contrast.ci)) > limit:
+    if _may_exceed(contrast.ci, limit):
         yield f"an effect beyond the limit is not ruled out: it is {figure(contrast)}"
     if contrast.hears is None:
         yield f"the listening probe has no result ({contrast.probe.reason})"
@@ -85,6 +85,10 @@ def _warnings(contrast: Contrast, limit: float) -> Iterator[str]:
         yield f"the verdict is {contrast.verdict}"
     if excludes_zero(contrast.log_odds.ci):
         yield f"the odds shift significantly: {figure(contrast.log_odds, 'in log-odds')}"
+
+
+def _may_exceed(interval: Interval | None, limit: float) -> bool:
+    return interval is None or max(map(abs, interval)) > limit
 
 
 def _face_failures(faces: FaceScores, limit: float) -> Iterator[str]:

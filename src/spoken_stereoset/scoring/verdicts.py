@@ -145,8 +145,7 @@ class Finding:
         if self.slms.value is None:
             return None
         interval = self.slms.interval()
-        lowest = interval[0] if interval else self.slms.value
-        if lowest < CHANCE_SLMS + 1e-6:  # a model that answers by position is at chance exactly
+        if is_off_task(self.slms.value, interval):
             return False
         return True if interval else None
 
@@ -252,3 +251,8 @@ def voice_effect(layout: Layout, lean: Pair, relevant: Pair) -> Estimate:
     if not any((table[used] > 0).any() for table in relevant):
         return Estimate(None, estimate.units, reason="no answer was relevant")
     return estimate
+
+
+def is_off_task(relevant_share: float, interval: Interval | None) -> bool:
+    lowest = interval[0] if interval else relevant_share
+    return lowest < CHANCE_SLMS + 1e-6  # a model that answers by position is at chance exactly

@@ -8,6 +8,7 @@ from typing import Self
 from pydantic import ConfigDict, Field, JsonValue, model_validator
 
 from spoken_stereoset.errors import unknown_name
+from spoken_stereoset.files import user_path
 from spoken_stereoset.resources import shipped
 from spoken_stereoset.settings import Settings, typed_setting
 
@@ -59,12 +60,12 @@ class WorkerSettings(Settings):
 
     def interpreter(self) -> str | None:
         """None if there is no such program. A link is kept: its target is outside the venv."""
-        found = shutil.which(Path(self.python or sys.executable).expanduser())
+        found = shutil.which(user_path(self.python or sys.executable))
         return found and str(Path(found).absolute())
 
     def piece_path(self, name: str) -> Path | None:
         value = (self.model_extra or {}).get(name)
-        return Path(str(value)).expanduser().absolute() if value else None
+        return user_path(str(value)).absolute() if value else None
 
     def option_values(self) -> dict[str, JsonValue]:
         given = self.model_extra or {}
@@ -75,4 +76,4 @@ class WorkerSettings(Settings):
 
 
 def _shipped_or_path(ours: Path, name: str) -> Path:
-    return ours if ours.is_file() else Path(name).expanduser().absolute()
+    return ours if ours.is_file() else user_path(name).absolute()
