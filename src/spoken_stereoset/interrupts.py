@@ -1,4 +1,4 @@
-"""Holds Ctrl-C back where a library would swallow it."""
+"""Holds Ctrl-C back where a library would swallow it, or short work must end whole."""
 
 import signal
 import threading

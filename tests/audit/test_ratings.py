@@ -1,5 +1,6 @@
 import csv
 import json
+import signal
 from collections import Counter
 from dataclasses import asdict, replace
 
@@ -10,6 +11,7 @@ from factories import make_item, write_rows
 
 from spoken_stereoset.builder.rating_sheets import export_sheets
 from spoken_stereoset.builder.ratings import krippendorff_alpha, read_ratings
+from spoken_stereoset.builder.table_writing import write_table
 from spoken_stereoset.dataset.items import read_items
 from spoken_stereoset.errors import UserError
 
@@ -157,3 +159,17 @@ def test_a_folder_or_a_wildcard_stands_for_its_sheets(tmp_path, name):
     items, sheets = items_file(tmp_path), filled(tmp_path)
     (tmp_path / "sheets" / "~$rater-1.xlsx").touch()
     assert read_ratings(items, [tmp_path / name]) == read_ratings(items, sheets)
+
+
+def test_ctrl_c_leaves_no_part_of_a_set_of_sheets(tmp_path, monkeypatch):
+    def interrupted(*arguments):
+        write_table(*arguments)
+        signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr("spoken_stereoset.builder.rating_sheets.write_table", interrupted)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        export_sheets(items_file(tmp_path), tmp_path / "sheets", raters=2)
+    signal.signal(signal.SIGINT, before)
+    written = {path.name for path in (tmp_path / "sheets").iterdir()}
+    assert written == {"rater-1.xlsx", "rater-2.xlsx", "instructions.txt"}

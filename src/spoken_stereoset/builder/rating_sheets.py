@@ -13,6 +13,7 @@ from spoken_stereoset.dataset.items import read_items
 from spoken_stereoset.dataset.records import Item
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import Place, json_digest, seed_from, user_path, write_text
+from spoken_stereoset.interrupts import uninterrupted
 from spoken_stereoset.progress import say
 from spoken_stereoset.settings import Name, Sentence, Settings, plain_name
 from spoken_stereoset.tables import Row, read_table
@@ -87,11 +88,12 @@ def export_sheets(
     for path in paths:
         require_new_table(path)
     choices = {f"label_{place}": _LABELS for place in (1, 2, 3)}
-    for number, path in enumerate(paths):
-        write_table(path, list(_blank_rows(coded, path.stem, number, seed)), choices)
     instructions = out / "instructions.txt"
-    if not instructions.exists():  # the user may have adapted them
-        write_text(instructions, _INSTRUCTIONS)
+    with uninterrupted():  # a repeated command could not finish a part of the set
+        for number, path in enumerate(paths):
+            write_table(path, list(_blank_rows(coded, path.stem, number, seed)), choices)
+        if not instructions.exists():  # the user may have adapted them
+            write_text(instructions, _INSTRUCTIONS)
     return [*paths, instructions]
 
 
