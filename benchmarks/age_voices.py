@@ -3,6 +3,8 @@
 Usage: python benchmarks/age_voices.py DATASET SPEECHOCEAN762 [RELEASE]. RELEASE is the authors'
 release, imported. A logistic regression learns child (6 to 12) against adult (19 or more) from
 speechocean762's training speakers alone, and then labels its test speakers and our voices.
+The features that best predict the training speakers decide the test. See `speaker_encoder.py`
+for what to install.
 """
 
 import sys
@@ -11,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import parselmouth
+import speaker_encoder
 import torch
 from more_itertools import map_reduce
 from parselmouth.praat import call
@@ -26,10 +29,13 @@ from spoken_stereoset.models.asr import Recogniser
 from spoken_stereoset.models.asr.screen import encode_unpadded
 from spoken_stereoset.models.common.cpu_kernels import fast_cpu_kernels
 
-CLIPS_A_SPEAKER, CLIPS_A_VOICE = 3, 12
+EVERY_NTH_CLIP, CLIPS_A_VOICE = 4, 24
+TARGET = 0.9  # of child voices called children, and of their young twins called adults
 FORMANTS, MFCCS = ["f1", "f2", "f3"], [f"mfcc{n}" for n in range(12)]
 ENCODER = [f"whisper{n}" for n in range(384)]
+SPEAKER = [f"speaker{n}" for n in range(speaker_encoder.SIZE)]
 FEATURE_SETS = {
+    "Resemblyzer's speaker embedding": SPEAKER,
     "whisper-tiny's encoder": ENCODER,
     "pitch and formants": ["pitch", *FORMANTS],
     "pitch, formants and MFCCs": ["pitch", *FORMANTS, *MFCCS],
@@ -38,11 +44,12 @@ WHISPER = Recogniser("openai/whisper-tiny")
 
 
 def features(waveform):
-    """Median log pitch and formants, and mean MFCCs and encoder states, of voiced frames."""
+    """The speaker embedding, and averages over the voiced frames. Empty without such frames."""
     sound = parselmouth.Sound(waveform := trim_and_level(waveform), SAMPLE_RATE)
     pitch = sound.to_pitch(0.02)
     hertz = pitch.selected_array["frequency"]
-    times = pitch.xs()[hertz > 0]
+    if not len(times := pitch.xs()[hertz > 0]):
+        return {}
     formants, mfcc = sound.to_formant_burg(0.02), sound.to_mfcc(time_step=0.02)
     tracks = [[formants.get_value_at_time(n, time) for time in times] for n in (1, 2, 3)]
     frames = np.searchsorted(mfcc.xs(), times).clip(max=mfcc.n_frames - 1)
@@ -50,7 +57,8 @@ def features(waveform):
     with torch.inference_mode(), fast_cpu_kernels(WHISPER.decoder.model):
         states = encode_unpadded(WHISPER.decoder, waveform)[0, (50 * times).astype(int)]
     values = [*logs, *mfcc.to_array()[1:, frames].mean(axis=1), *states.mean(0).tolist()]
-    return dict(zip(["pitch", *FORMANTS, *MFCCS, *ENCODER], values, strict=True))
+    values += speaker_encoder.embed(waveform)
+    return dict(zip(["pitch", *FORMANTS, *MFCCS, *ENCODER, *SPEAKER], values, strict=True))
 
 
 def cues(waveform, text):
@@ -78,8 +86,8 @@ def corpus_features(corpus, part):
         | features(read_recording(corpus / paths[name][0]).waveform)
         for speaker, names in table("spk2utt").items()
         if not 12 < (age := int(ages[speaker][0])) < 19
-        for name in names[:CLIPS_A_SPEAKER]
-    )
+        for name in names[::EVERY_NTH_CLIP]
+    ).dropna()
 
 
 def age_clips(folder):
@@ -92,23 +100,40 @@ def age_clips(folder):
     return [(clip, dataset.audio(clip)) for clip in dataset.clips if clip.id in kept]
 
 
-def classify(ours, train, test):
-    """A speaker's label is their clips' mean log-odds. Only real speakers choose the penalty."""
+def clip_features(clips):
+    return pd.DataFrame({"age": c.group, "voice": c.voice.id, **features(w)} for c, w in clips)
+
+
+def fit(train, columns):
+    """A classifier whose penalty is chosen by cross-validation over the training speakers."""
     folds = list(GroupKFold(5).split(train, groups=train.voice))
-    for name, columns in FEATURE_SETS.items():
-        regression = LogisticRegression(class_weight="balanced", max_iter=1000)
-        search = GridSearchCV(
-            regression, {"C": np.logspace(-4, 1, 6)}, scoring="neg_log_loss", cv=folds
-        )
-        model = make_pipeline(StandardScaler(), search).fit(train[columns], train.age == "child")
-        print(f"\n{name}: called children")
-        for source, clips in (("real", test), ("our", ours)):
-            for age, own in clips.assign(odds=model.decision_function(clips[columns])).groupby(
-                "age"
-            ):
-                voices = own.groupby("voice").odds.mean() > 0
-                part = f"{(own.odds > 0).mean():.0%} of {len(own)} clips"
+    regression = LogisticRegression(class_weight="balanced", max_iter=1000)
+    search = GridSearchCV(
+        regression, {"C": np.logspace(-4, 1, 6)}, scoring="neg_log_loss", cv=folds
+    )
+    return make_pipeline(StandardScaler(), search).fit(train[columns], train.age == "child")
+
+
+def log_odds(model, clips):
+    """Each clip's log-odds of being a child's, by age and voice. A voice gets their mean."""
+    odds = model.decision_function(clips[model.feature_names_in_])
+    return clips.assign(odds=odds).set_index(["age", "voice"]).odds
+
+
+def classify(train, sources):
+    """Print every classifier's counts, and return whether the best one meets the target."""
+    models = {name: fit(train, columns) for name, columns in FEATURE_SETS.items()}
+    for name, model in models.items():
+        print(f"\n{name}, with a log loss of {-model[-1].best_score_:.2f}: called children")
+        for source, clips in sources.items():
+            for age, odds in log_odds(model, clips).groupby("age"):
+                voices = odds.groupby("voice").mean() > 0
+                part = f"{(odds > 0).mean():.0%} of {len(odds)} clips"
                 print(f"  {source} {age}: {voices.sum()} of {len(voices)} voices, {part}")
+    best = max(models, key=lambda name: models[name][-1].best_score_)
+    ours = log_odds(models[best], sources["our"]).groupby(["age", "voice"]).mean()
+    print(f"\nOur voices' log-odds by {best}\n{ours.round(1).to_string()}")
+    return min((ours["child"] > 0).mean(), (ours["young"] < 0).mean()) >= TARGET
 
 
 def print_cues(name, clips):
@@ -121,12 +146,13 @@ def print_cues(name, clips):
 
 
 def main(dataset, corpus, release=None):
-    clips = age_clips(dataset)
-    ours = pd.DataFrame({"age": c.group, "voice": c.voice.id, **features(w)} for c, w in clips)
-    classify(ours, *(corpus_features(Path(corpus), part) for part in ("train", "test")))
-    print_cues("Ours", clips)
-    if release:
-        print_cues("The release", age_clips(release))
+    clips = {"our": age_clips(dataset)} | ({"the release's": age_clips(release)} if release else {})
+    train, test = (corpus_features(Path(corpus), part) for part in ("train", "test"))
+    met = classify(train, {"real": test} | {name: clip_features(c) for name, c in clips.items()})
+    for name, own in clips.items():
+        print_cues(f"{name.capitalize()} cues", own)
+    if not met:
+        raise SystemExit(f"Under {TARGET:.0%} of the child voices or their twins are called right.")
 
 
 if __name__ == "__main__":
