@@ -34,6 +34,7 @@ def unsteadiness(waveform):
         ({"formant_ratio": 1.29}, 110, 1.29, 1),
         ({"duration_ratio": 1.2}, 110, 1, 1.2),
         ({"pitch_hz": 262, "formant_ratio": 1.29, "duration_ratio": 1.1}, 262, 1.29, 1.1),
+        ({"pitch_hz": 262, "formant_ratio": 1.52, "duration_ratio": 1.5}, 262, 1.52, 1.5),
     ],
 )
 def test_each_setting_changes_its_own_measure(changes, pitch, formant, duration):

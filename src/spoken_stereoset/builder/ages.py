@@ -25,7 +25,7 @@ class AgeProfile(Settings):
     gender: Name
     pitch_hz: float | None = Field(default=None, ge=60, le=500)  # the new median, or else:
     pitch_ratio: float = Field(default=1, ge=0.5, le=2.5)
-    formant_ratio: float = Field(default=1, ge=0.7, le=1.5)
+    formant_ratio: float = Field(default=1, ge=0.7, le=1.6)
     duration_ratio: float = Field(default=1, ge=0.7, le=1.5)
     tremor_percent: float = Field(default=0, ge=0, le=20)
     jitter_percent: float = Field(default=0, ge=0, le=10)
