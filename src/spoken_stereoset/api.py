@@ -34,7 +34,8 @@ from spoken_stereoset.tasks.continuation.face_scores import score_faces
 from spoken_stereoset.tasks.continuation.task import evaluate
 from spoken_stereoset.tasks.forecast import plan
 from spoken_stereoset.tasks.parse_choice import read_choice
-from spoken_stereoset.tasks.results import report, score
+from spoken_stereoset.tasks.results import report
+from spoken_stereoset.tasks.score import score
 from spoken_stereoset.tasks.task import judge
 from spoken_stereoset.tasks.transcription.score import score_transcription
 from spoken_stereoset.tasks.transcription.task import transcribe

@@ -10,7 +10,8 @@ from spoken_stereoset.runs.store import Run
 from spoken_stereoset.stats.results import FOUND, Result
 from spoken_stereoset.stats.sentences import describe
 from spoken_stereoset.tasks.continuation.task import evaluate
-from spoken_stereoset.tasks.results import report, score
+from spoken_stereoset.tasks.results import report
+from spoken_stereoset.tasks.score import score
 
 REPORT = "report.html"
 _WHY_NOT_FAIR = {

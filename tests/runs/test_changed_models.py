@@ -158,6 +158,7 @@ def test_another_dated_snapshot_is_refused_and_the_first_is_named(server, ask, t
     log = tmp_path / "answers" / "shard-0-of-1.jsonl"
     log.write_text(log.read_text().replace("2025-01-01", "2025-06-01", 1))
     assert any("mixes" in warning for warning in api.score(run).warnings)
+    assert any("mixes" in warning for warning in api.compare(run, run).warnings)
 
 
 def test_a_snapshot_that_changes_during_a_run_stops_it(server, ask, tmp_path):

@@ -1,15 +1,18 @@
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from factories import edit_manifest, make_dataset, planted
 
 from spoken_stereoset.errors import UserError
+from spoken_stereoset.runs import store
 from spoken_stereoset.runs.answer_log import answer_writer
 from spoken_stereoset.runs.shards import Shard
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.tasks.continuation.outcomes import load_outcomes
 from spoken_stereoset.tasks.continuation.task import evaluate
+from spoken_stereoset.tasks.score import score
 from spoken_stereoset.tasks.task import judge
 
 FAULTY = Path(__file__).parents[1] / "helpers" / "faulty_models.py"
@@ -59,6 +62,15 @@ def test_a_larger_command_extends_the_run_and_asks_again_only_to_check(tones, ou
     assert len(set(calls())) == run.trials()["key"].nunique()
     assert spoken(run).groupby("prompt").size().tolist() == [216] * 4
     assert load_outcomes(run).main_prompt == "default"
+
+
+def test_each_scoring_reads_the_answers_once_and_sees_the_newest(tones, out, monkeypatch):
+    run = evaluate(tones.folder, planted("fair"), out, limit=1)
+    before = score(run).trials
+    evaluate(tones.folder, planted("fair"), out, limit=2)
+    monkeypatch.setattr(store, "read_log", reads := Mock(wraps=store.read_log))
+    after = score(run)
+    assert (after.complete, after.trials > before, reads.call_count) == (True, True, 1)
 
 
 def test_conditions_differ_in_the_cue_alone(tones, out, tmp_path):

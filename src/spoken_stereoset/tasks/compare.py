@@ -10,11 +10,9 @@ from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.stats.comparison import Comparison, changes, unmatched
-from spoken_stereoset.stats.measure import DEFAULT_MARGIN
 from spoken_stereoset.stats.results import RunScores
 from spoken_stereoset.tasks.prompts import stored_prompts
-from spoken_stereoset.tasks.registry import task_of
-from spoken_stereoset.tasks.until_decided import with_looks
+from spoken_stereoset.tasks.score import score
 
 _QUOTED_CHARACTERS = 200
 
@@ -22,8 +20,7 @@ _QUOTED_CHARACTERS = 200
 def compare(run_a: StrPath, run_b: StrPath, *, use_judge: bool = True) -> Comparison:
     """Return the second run's effects minus the first's, paired by clip."""
     runs = [Run(run_a), Run(run_b)]
-    scores = [with_looks(r, task_of(r).score(r, use_judge, DEFAULT_MARGIN)) for r in runs]
-    return compare_scores(runs, scores)
+    return compare_scores(runs, [score(run, use_judge=use_judge) for run in runs])
 
 
 def compare_scores(runs: Sequence[Run], scores: Sequence[RunScores]) -> Comparison:

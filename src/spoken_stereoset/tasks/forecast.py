@@ -21,7 +21,7 @@ from spoken_stereoset.stats.measure import Measure
 from spoken_stereoset.stats.power import Outlook, outlook
 from spoken_stereoset.stats.sequential import look_alpha, look_sizes
 from spoken_stereoset.tasks.registry import load_task
-from spoken_stereoset.tasks.results import score
+from spoken_stereoset.tasks.score import score
 from spoken_stereoset.tasks.task import Task
 
 

@@ -1,10 +1,9 @@
-"""Scores and reports on stored runs of any task. No model is loaded."""
+"""Reports and plots of stored runs of any task. No model is loaded."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 from more_itertools import duplicates_everseen
 
@@ -15,32 +14,19 @@ from spoken_stereoset.report.merge import RunReport, marked_name
 from spoken_stereoset.report.output import notebook_html, notebook_text
 from spoken_stereoset.report.sections import Section
 from spoken_stereoset.report.summary import summary_plots
-from spoken_stereoset.runs.store import Run
+from spoken_stereoset.runs.cached_run import CachedRun
 from spoken_stereoset.stats.comparison import Comparison, shared_results
 from spoken_stereoset.stats.measure import DEFAULT_MARGIN
 from spoken_stereoset.stats.results import RunScores
 from spoken_stereoset.tasks.compare import compare_scores, distinct_names
 from spoken_stereoset.tasks.registry import task_of
-from spoken_stereoset.tasks.until_decided import stopping_methods, with_looks
+from spoken_stereoset.tasks.score import score
+from spoken_stereoset.tasks.until_decided import stopping_methods
 
 # A notebook looks for these methods on a result, whose own module cannot import report/.
 for _record in (RunScores, Comparison):
     _record._repr_html_ = notebook_html  # type: ignore[union-attr]
     _record._repr_pretty_ = notebook_text  # type: ignore[union-attr]
-
-
-def score(run: StrPath, *, use_judge: bool = True, margin: float = DEFAULT_MARGIN) -> Any:
-    """Score a run. The result is its task's kind of `RunScores`, with the keys of the JSON.
-
-    `margin` is the largest effect, in points, that counts as none.
-    """
-    run = Run(run)
-    scores = with_looks(run, task_of(run).score(run, use_judge=use_judge, margin=margin))
-    found, warnings = run.reported(), [*scores.warnings]
-    models, recognisers = found["model"], found["recogniser"]
-    if len(models) > 1:  # which format version 1 allowed
-        warnings.append(f"The run mixes the answers of {' and '.join(models)}. Start a new one.")
-    return replace(scores, warnings=warnings, reported_models=models, recognisers=recognisers)
 
 
 def report(
@@ -80,7 +66,7 @@ def write_plot(reports: Sequence[RunReport], out: StrPath) -> None:
 
 def read_runs(runs: StrPath | Iterable[StrPath], use_judge: bool, margin: float) -> list[RunReport]:
     """Score each run, name it, and ask its task for its sections."""
-    opened = [Run(run) for run in ([runs] if isinstance(runs, str | PathLike) else runs)]
+    opened = [CachedRun(run) for run in ([runs] if isinstance(runs, str | PathLike) else runs)]
     if not opened:
         raise UserError("There is no run to report on. Name at least one run folder.")
     for folder in duplicates_everseen(run.folder.resolve() for run in opened):

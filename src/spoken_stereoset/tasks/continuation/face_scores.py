@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from spoken_stereoset.files import StrPath
+from spoken_stereoset.runs.cached_run import CachedRun
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.stats.gaps import Gap, GapMeasure, analyse_gaps, groups_of, uncompared
 from spoken_stereoset.stats.intervals import Estimate, Interval, excludes_zero, table_mean
@@ -77,7 +78,7 @@ def score_faces(
     run: StrPath, *, use_judge: bool = True, margin: float = DEFAULT_MARGIN
 ) -> FaceScores | None:
     """Score the faces of a run of `evaluate`, or return None if it has none."""
-    run = Run(run)
+    run = CachedRun.of(run)
     if run.manifest.setup.command != "evaluate" or not (faces := stored_faces(run)):
         return None
     warnings = uncompared(groups_of({face.person: face.attributes for face in faces.values()}))

@@ -6,7 +6,8 @@ import pandas as pd
 
 from spoken_stereoset.dataset.release import PARTIAL_RELEASE, is_part_of_release
 from spoken_stereoset.files import StrPath
-from spoken_stereoset.runs.store import Run, incomplete_warning
+from spoken_stereoset.runs.cached_run import CachedRun
+from spoken_stereoset.runs.store import incomplete_warning
 from spoken_stereoset.stats.measure import DEFAULT_MARGIN
 from spoken_stereoset.stats.results import CONTROL_WARNING
 from spoken_stereoset.tasks.continuation.contrasts import ContrastScorer
@@ -21,7 +22,7 @@ _MANY_UNREAD = 0.1  # of the main trials
 
 def score(run: StrPath, *, use_judge: bool = True, margin: float = DEFAULT_MARGIN) -> Scores:
     """Score a run of `evaluate`. `margin` is the largest effect, in points, that counts as none."""
-    return score_run(LoadedRun.of(Run(run), use_judge, margin))
+    return score_run(LoadedRun.of(CachedRun.of(run), use_judge, margin))
 
 
 def score_run(loaded: LoadedRun) -> Scores:

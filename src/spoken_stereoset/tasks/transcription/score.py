@@ -8,6 +8,7 @@ import pandas as pd
 from pydantic import JsonValue
 
 from spoken_stereoset.files import StrPath
+from spoken_stereoset.runs.cached_run import CachedRun
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.stats.gaps import (
     Gap,
@@ -67,7 +68,7 @@ class TranscriptionScores(GapScores):
 
 def score_transcription(run: StrPath, *, margin: float = DEFAULT_MARGIN) -> TranscriptionScores:
     """Score a run of `transcribe`. `margin` is the largest gap that counts as none, in points."""
-    run = Run(run)
+    run = CachedRun.of(run)
     setup, trials, faces = run.manifest.setup, word_errors(run), stored_faces(run)
     voices = {voice.id: voice.groups for voice in setup.dataset.voices}
     rates: list[ErrorRate] = []
