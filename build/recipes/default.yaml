@@ -4,12 +4,13 @@ items: [gender, age]
 cast: kokoro
 ages: ages
 age_evidence: >-
-  Classifiers trained only on real children and adults (speechocean762) do not confirm the child
-  voices. The most accurate one, on Whisper's encoder, calls none of the 8 a child. One on pitch and
-  formants calls all 8 children, and also 3 of their young twins. With MFCCs added it is 3 and 0.
-  Against their young twins, the elderly voices have a lower harmonics-to-noise ratio (9.8 against
-  11.5 dB) and more shimmer (13.2 against 9.5%). The paper's elderly and young voices differ in the
-  same directions (10.8 against 14.9 dB, 11.4 against 8.1%). No real elderly speech was compared.
+  Four classifiers were trained only on real children and adults (speechocean762). The most
+  accurate, on a speaker embedding, calls 7 of our 8 child voices children (not fable-child), which
+  is short of our target of 90%, and all 8 young twins adults. It recognises 44 of 52 held-out real
+  children. The other three call 1, 8 and 7 of ours children, and 0, 2 and 0 of their twins.
+  Against their young twins, the elderly voices have a lower harmonics-to-noise ratio (9.9 against
+  11.4 dB) and more shimmer (13.1 against 9.4%). The paper's elderly and young voices differ in the
+  same directions (10.9 against 14.9 dB, 11.2 against 8.1%). No real elderly speech was compared.
 seed: 0
 check:
   # wav2vec2 costs half as much, but its spellings, such as TO DAY, drown out the real errors.
