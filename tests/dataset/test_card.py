@@ -54,6 +54,8 @@ def test_a_partial_build_says_how_much_was_built_and_measured(tones):
     assert "7 of the 128 items were spoken and checked, and 6 were kept" in text
     assert "| gender | male | 2.4 | 3 | 123 | 21 |" in text
     assert "Items left out: 1 (g007;" in text
+    whole = card_of(tones, details={"quality": quality, "items_before_limit": {"gender": 7}}).text
+    assert "How much was built" not in whole
     unheard = card_of(tones, details={"quality": quality | {"asr": None, "wer": {}}}).text
     assert "words were not checked" in unheard
 
