@@ -8,6 +8,8 @@ age_evidence: >-
   accurate, on a speaker embedding, calls 7 of our 8 child voices children (not fable-child), which
   is short of our target of 90%, and all 8 young twins adults. It recognises 44 of 52 held-out real
   children. The other three call 1, 8 and 7 of ours children, and 0, 2 and 0 of their twins.
+  The test is not wholly independent: the embedding was added after the other three had failed, and
+  the child settings were chosen with all four classifiers, on other voices.
   Against their young twins, the elderly voices have a lower harmonics-to-noise ratio (9.9 against
   11.4 dB) and more shimmer (13.1 against 9.4%). The paper's elderly and young voices differ in the
   same directions (10.9 against 14.9 dB, 11.2 against 8.1%). No real elderly speech was compared.
