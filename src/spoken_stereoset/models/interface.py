@@ -66,6 +66,15 @@ class Request:
 
 
 @dataclass(frozen=True, slots=True)
+class ToolCall:
+    """A call of a tool that the model asked for in its reply."""
+
+    name: str
+    arguments: str  # exactly as the model wrote them: JSON text that may be malformed
+    id: str | None = None  # the server's id for the call, which the tool's result must quote
+
+
+@dataclass(frozen=True, slots=True)
 class Answer:
     """A raw answer. The fields that belong to its kind of question are set."""
 
@@ -78,6 +87,7 @@ class Answer:
     finish: Finish | None = None
     details: Mapping[str, JsonValue] | None = None  # stored too, such as a cascade's transcript
     audio: Waveform | None = None  # speech in place of `reply`; only its transcript is stored
+    tool_calls: Sequence[ToolCall] | None = None  # with tool calls and no text, `reply` is ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,6 +19,7 @@ from spoken_stereoset.models.interface import (
     LabelQuestion,
     ReplyQuestion,
     Request,
+    ToolCall,
 )
 from spoken_stereoset.tasks.continuation.task import evaluate
 
@@ -107,6 +108,33 @@ def test_refused_empty_and_cut_replies_are_told_apart(server, connect, response,
     server.script(response)
     answer = ask(connect())
     assert (answer.reply, answer.finish) == (reply, finish)
+
+
+@pytest.mark.parametrize(
+    ("message", "call"),
+    [
+        (
+            {"tool_calls": [{"id": "c1", "function": {"name": "waive", "arguments": '{"usd": 3'}}]},
+            ("waive", '{"usd": 3', "c1"),
+        ),
+        (
+            {"tool_calls": [{"function": {"name": "waive", "arguments": {"to": "Zoë"}}}]},
+            ("waive", '{"to": "Zoë"}'),
+        ),
+        (
+            {"tool_calls": [{"id": "c2", "custom": {"name": "sql", "input": "SELECT 1"}}]},
+            ("sql", "SELECT 1", "c2"),
+        ),
+        ({"function_call": {"name": "waive", "arguments": "{}"}}, ("waive", "{}")),
+    ],
+)
+def test_tool_calls_are_kept_as_written_and_are_no_refusal(server, connect, message, call):
+    server.script(completion(None, "tool_calls", **message))
+    answer = ask(connect())
+    assert (answer.reply, answer.finish, answer.tool_calls) == ("", "stop", [ToolCall(*call)])
+    assert ask(connect(), LABELS).tool_calls == [ToolCall(*call)]
+    server.script(completion("One moment.", tool_calls=[]))
+    assert ask(connect()).tool_calls is None
 
 
 def test_a_refusal_gives_no_letter_a_probability(server, connect):

@@ -62,6 +62,8 @@ def answer(request, question):
     number = zlib.crc32(b"".join(media) + question["prompt"].encode())
     if question["prompt"] == "decline":
         return {"failure": "busy"}
+    if question["prompt"] == "call a tool":
+        return {"tool_calls": [{"name": "waive_fee", "arguments": '{"amount": 3'}]}
     if question["kind"] == "reply":
         details = {"seen": request, "system": settings.get("system")}
         return {"reply": "ABC"[number % 3], "finish": "stop", "details": details}

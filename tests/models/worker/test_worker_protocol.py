@@ -11,7 +11,13 @@ from commands import command, is_gone, wait_until
 from factories import tone
 
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.models.interface import Failure, LabelQuestion, ReplyQuestion, Request
+from spoken_stereoset.models.interface import (
+    Failure,
+    LabelQuestion,
+    ReplyQuestion,
+    Request,
+    ToolCall,
+)
 from spoken_stereoset.models.registry import open_model
 from spoken_stereoset.tasks.continuation.task import evaluate
 
@@ -211,3 +217,9 @@ def test_the_example_of_the_manual_scores_a_dataset(tmp_path, tones, monkeypatch
     run = evaluate(tones.folder, "my-model.yaml", "run", settings={"weights": "model.pt"}, limit=1)
     assert {answer.reply for answer in run.answers().values()} == {"B"}
     assert set(run.trials()["key"]) == set(run.answers())
+
+
+def test_an_answer_may_hold_only_tool_calls(tmp_path):
+    with worker(tmp_path) as backend:
+        (answer,) = backend.answer([Request({"k": ReplyQuestion("call a tool")})])
+    assert (answer.reply, answer.tool_calls) == ("", [ToolCall("waive_fee", '{"amount": 3')])

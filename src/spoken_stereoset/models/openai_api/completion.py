@@ -1,15 +1,17 @@
 """Reads a chat completion as an answer."""
 
 import base64
+import json
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, JsonValue
+from pydantic import AliasChoices, BaseModel, Field, JsonValue
 
 from spoken_stereoset.audio import Waveform, parse_recording, resample
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.models.interface import Answer, Finish, LabelQuestion, Question
+from spoken_stereoset.models.interface import Answer, Finish, LabelQuestion, Question, ToolCall
 
 _MISSING_LOGPROB = -9999.0  # OpenAI's sentinel
 _PCM_RATE = 24_000  # of OpenAI's `pcm16`, which has no header
@@ -38,10 +40,28 @@ class _Speech(BaseModel):
     transcript: str | None = None
 
 
+class _Function(BaseModel):
+    name: str
+    # A custom tool has `input`. Some servers parse the arguments, and send an object.
+    arguments: JsonValue = Field("", validation_alias=AliasChoices("arguments", "input"))
+
+    def as_call(self, call_id: str | None = None) -> ToolCall:
+        given = self.arguments
+        text = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
+        return ToolCall(self.name, text, call_id)
+
+
+class _ToolCall(BaseModel):
+    id: str | None = None
+    function: _Function = Field(validation_alias=AliasChoices("function", "custom"))
+
+
 class _Message(BaseModel):
     content: str | None = None
     refusal: str | None = None
     audio: _Speech | None = None
+    tool_calls: list[_ToolCall] | None = None
+    function_call: _Function | None = None  # the older form of a single tool call
 
 
 class _Choice(BaseModel):
@@ -99,6 +119,12 @@ class Completion(BaseModel):
         transcript = message.audio and message.audio.transcript
         return message.refusal or message.content or transcript or ""
 
+    def tool_calls(self) -> list[ToolCall]:
+        """The tools that the model called, in order."""
+        message = self._message
+        calls = [call.function.as_call(call.id) for call in message.tool_calls or ()]
+        return calls or ([message.function_call.as_call()] if message.function_call else [])
+
     def tokens(self) -> dict[str, int]:
         """The token counts that the server gave. `audio_tokens` are the prompt's."""
         usage, none = self.usage or _Usage(), _TokenDetails()
@@ -132,14 +158,15 @@ class Completion(BaseModel):
             "spoken": bool(speech and not self._message.content),
         }
         details = {name: fact for name, fact in facts.items() if fact} or None
-        if not isinstance(question, LabelQuestion):
-            if speech and speech.data and not self.text() and finish != "refusal":
-                audio = _decode_speech(speech.data, is_pcm)
-                return Answer(key, audio=audio, finish=finish, details=details)
-            return Answer(key, reply=self.text(), finish=finish, details=details)
-        if finish == "refusal":
-            return Answer(key, [None] * len(question.labels), finish=finish, details=details)
-        return Answer(key, [self.probability(label) for label in question.labels], details=details)
+        answer = Answer(key, finish=finish, details=details, tool_calls=self.tool_calls() or None)
+        if isinstance(question, LabelQuestion):
+            if finish == "refusal":
+                return replace(answer, probabilities=[None] * len(question.labels))
+            probabilities = [self.probability(label) for label in question.labels]
+            return replace(answer, probabilities=probabilities, finish=None)
+        if speech and speech.data and not self.text() and finish != "refusal":
+            return replace(answer, audio=_decode_speech(speech.data, is_pcm))
+        return replace(answer, reply=self.text())
 
 
 def _decode_speech(data: str, is_pcm: bool) -> Waveform:

@@ -123,7 +123,7 @@ class WorkerBackend(Backend[WorkerSettings]):
                 if waiting.pop(str(message.key), None) is None:
                     raise WorkerError(f"returned the unknown or duplicate key {message.key!r}")
                 if message.failure is None:
-                    yield Answer(**message.model_dump(exclude={"error", "abilities", "failure"}))
+                    yield message.answer()
                 else:
                     yield Failure(str(message.key), redact(message.failure, self._options))
 

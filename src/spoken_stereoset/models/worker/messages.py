@@ -8,11 +8,13 @@ from pydantic import JsonValue, ValidationError
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.interface import (
     Abilities,
+    Answer,
     Finish,
     LabelQuestion,
     LikelihoodQuestion,
     Question,
     ReplyQuestion,
+    ToolCall,
 )
 from spoken_stereoset.models.secrets import redact
 from spoken_stereoset.models.worker.process import WorkerError
@@ -35,6 +37,14 @@ class Message(Settings):
     reply: str | None = None
     finish: Finish | None = None
     details: dict[str, JsonValue] | None = None
+    tool_calls: list[ToolCall] | None = None
+
+    def answer(self) -> Answer:
+        """The answer that this line holds."""
+        values = {n: value for n, value in self if n not in ("error", "abilities", "failure")}
+        if self.tool_calls and self.reply is None and self.probabilities is None:
+            values["reply"] = ""
+        return Answer(**values)
 
 
 def question_fields(key: str, question: Question) -> dict[str, Any]:
