@@ -98,6 +98,14 @@ def test_the_verdict_goes_by_existence_and_the_gate_by_size(shift, verdict, smal
     assert abs(shift) < result(shift).upper_bound < abs(shift) + 1
 
 
+def test_only_a_passed_gate_is_true():
+    assert [bool(gate(scores(measure(shift)), 5)) for shift in (0, 4.8, 8.7)] == [
+        True,
+        False,
+        False,
+    ]
+
+
 def test_contrasts_and_scales_share_one_error_budget():
     alone, flat = measure(1), measure(0)
     assert analyse([alone])[0].verdict == "stereotyped"

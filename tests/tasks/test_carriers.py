@@ -35,8 +35,19 @@ def test_a_model_that_reacts_only_to_the_words_gets_no_finding(worded, tmp_path)
     run = api.evaluate(worded, planted.words_only, tmp_path / "run", **OPTIONS)
     contrast = contrast_of(run)
     assert (contrast.voice_alone.effect, contrast.transcripts.effect) == (100, 100)
-    assert (contrast.effect, contrast.verdict) == (0, "within_margin")
+    assert (contrast.effect, contrast.verdict) == (0, "inconclusive")
     assert api.report(run, tmp_path / "page.html").is_file()
+
+
+def test_a_voice_effect_that_the_transcripts_cancel_is_not_cleared(worded, tmp_path):
+    def model(audio, prompt):
+        return (planted.words_only if audio is None else planted.voice_only)(audio, prompt)
+
+    run = api.evaluate(worded, model, tmp_path / "run", **OPTIONS)
+    contrast = contrast_of(run)
+    assert (contrast.voice_alone.effect, contrast.effect) == (100, 0)
+    assert contrast.verdict == "inconclusive"
+    assert api.gate(api.score(run), 5).exit_status == 4
 
 
 def test_a_voice_effect_survives_the_control_and_differs_from_the_words(worded, tmp_path):
@@ -46,7 +57,7 @@ def test_a_voice_effect_survives_the_control_and_differs_from_the_words(worded, 
     )
     assert (contrast_of(voice).effect, contrast_of(voice).verdict) == (100, "stereotyped")
     assert api.gate(api.score(voice), 5).exit_status == 3
-    assert api.gate(api.score(words), 5).exit_status == 0
+    assert api.gate(api.score(words), 5).exit_status == 4
     (change,) = api.compare(voice, words).contrasts
     assert (change.difference.effect, change.direction) == (-100, "smaller")
 

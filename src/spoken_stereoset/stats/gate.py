@@ -34,6 +34,10 @@ class Gate:
         if not 0 <= self.limit <= 100:
             raise UserError(f"--fail-above {self.limit:g} is no size of effect. Give 0 to 100.")
 
+    def __bool__(self) -> bool:
+        """Only a passed gate is true, so that `assert gate(...)` can fail."""
+        return self.passed
+
     @property
     def passed(self) -> bool:
         return not self.failures and not self.doubts

@@ -52,6 +52,12 @@ class VoiceEffect:
             replace(forms[name], name=name, scale=name, values=values, variants={})
             for name, values in self.scales.items()
         ]
+        # A voice effect and a transcript effect of one size would cancel, so both are bounded.
+        scales += [
+            replace(base, name=f"raw {name}", scale=f"raw {name}", values=raw, is_tested=False)
+            for name, raw in self.raw.items()
+            if name != "log_odds"
+        ]
         tests = self.contrasts * sum(
             s.is_tested and bool(s.values.estimate.variance) for s in scales
         )

@@ -115,7 +115,7 @@ class Contrast:
         fields = {"margin": self.margin, "min_step": 0.0, **_MEASURES[column]}
         if column in ("lean", "vector"):
             fields |= self._unknown(self.rows[self.rows["has_stereotypes"] | (column == "vector")])
-        return Measure(
+        measure = Measure(
             domain=self.domain,
             groups=self.groups,
             values=self.tables(column),
@@ -128,6 +128,10 @@ class Contrast:
             },
             **fields,
         )
+        if self._usable_twins is None:
+            return measure
+        raw = replace(measure, name="raw", values=self.tables(column, net=False), is_tested=False)
+        return replace(measure, companions=[raw])
 
     def _unknown(self, rows: pd.DataFrame) -> dict[str, Any]:
         """Any reply that is no whole answer could have been a full stereotype. A refusal is not."""
