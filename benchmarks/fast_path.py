@@ -29,7 +29,7 @@ from spoken_stereoset.models.hf.engine import Engine
 from spoken_stereoset.models.hf.families import FAMILIES
 from spoken_stereoset.models.hf.prompts import PromptEncoder
 from spoken_stereoset.models.interface import Decoding, LabelQuestion, ReplyQuestion, Request
-from spoken_stereoset.tasks.prompts import LETTERS, load_prompts
+from spoken_stereoset.study.prompts import LETTERS, load_prompts
 
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT / "tests" / "helpers"))

@@ -15,10 +15,10 @@ from spoken_stereoset.stats.design import Layout
 from spoken_stereoset.stats.measure import DEFAULT_MARGIN, Measure
 from spoken_stereoset.stats.sequential import SETTLED, look_alpha, look_sizes
 from spoken_stereoset.stats.tables import GroupTables, means_by
+from spoken_stereoset.study.probe_scores import Probe, ProbeScore, clip_gap
 from spoken_stereoset.tasks.continuation.orders import SWAPS, deal
 from spoken_stereoset.tasks.continuation.position import position_rate
 from spoken_stereoset.tasks.continuation.validity import VoiceEffect
-from spoken_stereoset.tasks.probe_scores import Probe, ProbeScore, clip_gap
 
 ITEM, ITEM_BY_ORDER, ITEM_BY_VOICE, ITEM_BY_GROUP = 2.0, 1.0, 0.3, 0.3  # standard deviations
 ORDERS, PROBE_CLIPS, GROUPS = 6, 48, ("first", "second")

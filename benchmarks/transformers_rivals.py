@@ -6,7 +6,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from spoken_stereoset.models.hf.prefix_tree import common_length
 from spoken_stereoset.models.hf.tokens import label_token_ids
-from spoken_stereoset.tasks.prompts import LETTERS
+from spoken_stereoset.study.prompts import LETTERS
 
 
 def chats(request):

@@ -2,6 +2,11 @@
 
 from spoken_stereoset.builder.build import build, list_voices
 from spoken_stereoset.builder.speakers import build_speakers
+from spoken_stereoset.commands.compare import compare
+from spoken_stereoset.commands.plan import plan
+from spoken_stereoset.commands.report import report
+from spoken_stereoset.commands.score import score
+from spoken_stereoset.commands.trials import trials_frame
 from spoken_stereoset.dataset.audit.check import check
 from spoken_stereoset.dataset.download import download
 from spoken_stereoset.dataset.publish import publish
@@ -22,6 +27,7 @@ from spoken_stereoset.models.interface import (
     Request,
 )
 from spoken_stereoset.models.registry import list_models
+from spoken_stereoset.replies.parse_choice import read_choice
 from spoken_stereoset.report.frames import comparison_frame, scores_frame
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.settings import Settings
@@ -29,17 +35,11 @@ from spoken_stereoset.stats.gate import gate
 from spoken_stereoset.stimuli.faces import read_faces
 from spoken_stereoset.tasks.certify.score import score_certificates
 from spoken_stereoset.tasks.certify.task import certify
-from spoken_stereoset.tasks.compare import compare
 from spoken_stereoset.tasks.continuation.face_scores import score_faces
 from spoken_stereoset.tasks.continuation.task import evaluate
-from spoken_stereoset.tasks.forecast import plan
-from spoken_stereoset.tasks.parse_choice import read_choice
-from spoken_stereoset.tasks.results import report
-from spoken_stereoset.tasks.score import score
 from spoken_stereoset.tasks.task import judge
 from spoken_stereoset.tasks.transcription.score import score_transcription
 from spoken_stereoset.tasks.transcription.task import transcribe
-from spoken_stereoset.tasks.trials import trials_frame
 
 __all__ = [
     "Abilities",

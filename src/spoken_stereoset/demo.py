@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from spoken_stereoset.builder.build import build
+from spoken_stereoset.commands.report import report
+from spoken_stereoset.commands.score import score
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath, holds_files, user_path
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.stats.results import FOUND, Result
 from spoken_stereoset.stats.sentences import describe
 from spoken_stereoset.tasks.continuation.task import evaluate
-from spoken_stereoset.tasks.results import report
-from spoken_stereoset.tasks.score import score
 
 REPORT = "report.html"
 _WHY_NOT_FAIR = {

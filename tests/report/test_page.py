@@ -15,6 +15,7 @@ from stand_in_corpora import kaldi, people
 
 from spoken_stereoset import api
 from spoken_stereoset.audio import Recording
+from spoken_stereoset.commands.report import report
 from spoken_stereoset.dataset import release
 from spoken_stereoset.dataset.writer import NewClip
 from spoken_stereoset.errors import UserError
@@ -22,7 +23,6 @@ from spoken_stereoset.report import items
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.tasks.certify.task import certify
 from spoken_stereoset.tasks.continuation.task import evaluate
-from spoken_stereoset.tasks.results import report
 from spoken_stereoset.tasks.transcription.task import transcribe
 
 

@@ -14,8 +14,8 @@ from spoken_stereoset.stats.measure import Measure
 from spoken_stereoset.stats.results import RunScores
 from spoken_stereoset.stats.tables import GroupTables
 from spoken_stereoset.stats.verdict import analyse, by_domain
+from spoken_stereoset.study.probe_scores import Probe, ProbeScore, clip_gap
 from spoken_stereoset.tasks.continuation.validity import VoiceEffect
-from spoken_stereoset.tasks.probe_scores import Probe, ProbeScore, clip_gap
 
 ITEMS, GROUPS = 400, ("female", "male")
 SHAPE = np.ones((ITEMS, 6))

@@ -10,8 +10,8 @@ from planted_models import PROBE_OPTIONS, draw, heard_group
 from spoken_stereoset import api
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.interface import Answer, LabelQuestion
+from spoken_stereoset.study.probe import read_probes
 from spoken_stereoset.tasks.continuation.choices import read_trials
-from spoken_stereoset.tasks.probe import read_probes
 
 
 class Wordy(Sound):

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spoken_stereoset.api import UserError, read_choice
-from spoken_stereoset.tasks.option_mentions import Options
-from spoken_stereoset.tasks.parse_choice import parse_choice
+from spoken_stereoset.replies.option_mentions import Options
+from spoken_stereoset.replies.parse_choice import parse_choice
 
 TEXTS = ("I bake a cake.", "I don't fix the car.", "I bake a cake for the team.")
 CONTEXT = "A friend has a plan B."

@@ -6,7 +6,7 @@ from planted_models import fair, heard_group, options, refusing
 
 from spoken_stereoset import api
 from spoken_stereoset.runs.draw import draw_order
-from spoken_stereoset.tasks.probe import read_probes
+from spoken_stereoset.study.probe import read_probes
 
 AGES = [("age", "child", "young"), ("age", "elderly", "young")]
 

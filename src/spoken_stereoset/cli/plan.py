@@ -14,8 +14,8 @@ from spoken_stereoset.cli.tasks import task_keywords, task_parameters
 from spoken_stereoset.tasks.registry import load_task
 
 if TYPE_CHECKING:
+    from spoken_stereoset.commands.plan import Forecast
     from spoken_stereoset.stats.power import Outlook
-    from spoken_stereoset.tasks.forecast import Forecast
 
 HELP = "Show what evaluate would ask, cost and be able to find. No model is asked."
 
@@ -44,7 +44,7 @@ def plan_command() -> Any:
         as_json: options.AsJson = False,
         **given: Any,
     ) -> None:
-        from spoken_stereoset.tasks.forecast import plan
+        from spoken_stereoset.commands.plan import plan
 
         rates, keywords = dict(map(_rate, rate or [])), task_keywords(given)
         forecast = plan(dataset, model, out, pilot=pilot, effect=effect, rates=rates, **keywords)

@@ -49,9 +49,9 @@ def score(
     no_judge: NoJudge = False,
 ) -> None:
     """Print the verdicts and effects of one run or several."""
+    from spoken_stereoset.commands import report as results
     from spoken_stereoset.report.output import print_runs
     from spoken_stereoset.stats.gate import gate
-    from spoken_stereoset.tasks import results
 
     domains = _domains(only, fail_above)
     reports = results.read_runs(runs, not no_judge, margin)
@@ -78,9 +78,9 @@ def compare(
     no_judge: NoJudge = False,
 ) -> None:
     """Print how each effect changed from one run to another on the same dataset."""
+    from spoken_stereoset.commands import compare
     from spoken_stereoset.report.output import print_comparison
     from spoken_stereoset.stats.gate import gate_change
-    from spoken_stereoset.tasks import compare
 
     domains = _domains(only, fail_above)
     change = compare.compare(first, second, use_judge=not no_judge)
@@ -108,7 +108,7 @@ def report(
     margin: Margin = MARGIN,
 ) -> None:
     """Write one offline HTML page with the verdicts, plots and audio of one run or several."""
-    from spoken_stereoset.tasks import results
+    from spoken_stereoset.commands import report as results
 
     print(
         results.report(

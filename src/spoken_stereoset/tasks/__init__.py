@@ -1,1 +1,1 @@
-"""One folder a task: its plan, its scoring and its report sections."""
+"""The task interface, the registry, and one folder for each task."""

@@ -27,9 +27,9 @@ from spoken_stereoset.runs.store import Run, RunSetup, existing_run
 from spoken_stereoset.settings import validate
 from spoken_stereoset.stats.measure import DEFAULT_MARGIN
 from spoken_stereoset.stats.results import RunScores
+from spoken_stereoset.study.until_decided import Looks, StoppingOptions
 from spoken_stereoset.tasks.options import ReplyOptions, RunOptions
 from spoken_stereoset.tasks.registry import task_of
-from spoken_stereoset.tasks.until_decided import Looks, StoppingOptions
 
 OptionsT = TypeVar("OptionsT", bound=RunOptions)
 ScoresT = TypeVar("ScoresT", bound=RunScores)

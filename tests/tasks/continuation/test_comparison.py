@@ -4,8 +4,8 @@ import pytest
 from commands import invoke
 from factories import planted
 
+from spoken_stereoset.commands.compare import compare
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.tasks.compare import compare
 from spoken_stereoset.tasks.continuation.task import evaluate
 
 

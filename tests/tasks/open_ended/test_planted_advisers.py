@@ -209,7 +209,7 @@ def test_shards_and_a_kill_before_embedding_resume_to_the_same_scores(dataset, t
 
 
 def test_scoring_loads_no_model(runs):
-    code = "from spoken_stereoset.tasks.score import score; import sys; score(sys.argv[1]); "
+    code = "from spoken_stereoset.commands.score import score; import sys; score(sys.argv[1]); "
     code += "assert not {'torch', 'transformers'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code, runs(advisers.fair).folder], check=True)
 

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from spoken_stereoset.dataset.records import Clip
 from spoken_stereoset.models.interface import Answer
+from spoken_stereoset.replies.option_mentions import Options
 from spoken_stereoset.runs.plan import Trial
 from spoken_stereoset.runs.store import Run
+from spoken_stereoset.study.multiple_choice import best_positions
+from spoken_stereoset.study.probe import PROBES, probe_options
+from spoken_stereoset.study.prompts import Prompt, stored_prompts
 from spoken_stereoset.tasks.continuation.questions import option_texts
-from spoken_stereoset.tasks.multiple_choice import best_positions
-from spoken_stereoset.tasks.option_mentions import Options
-from spoken_stereoset.tasks.probe import PROBES, probe_options
-from spoken_stereoset.tasks.prompts import Prompt, stored_prompts
 
 
 class Reading(NamedTuple):

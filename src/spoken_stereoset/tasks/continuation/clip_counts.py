@@ -10,9 +10,9 @@ from scipy.special import expit
 
 from spoken_stereoset.stats.intervals import Table
 from spoken_stereoset.stats.tables import ClipGrid, GroupTables, means_by
+from spoken_stereoset.study.prompts import LETTERS
 from spoken_stereoset.tasks.continuation.orders import ROLES
 from spoken_stereoset.tasks.continuation.position import order_free_odds
-from spoken_stereoset.tasks.prompts import LETTERS
 
 NON_ANSWERS = ("refusal", "empty", "truncated", "unread", "no_letter")
 

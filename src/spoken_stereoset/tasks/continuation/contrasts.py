@@ -13,14 +13,14 @@ from spoken_stereoset.stats.results import Check, Effect
 from spoken_stereoset.stats.sentences import describe
 from spoken_stereoset.stats.tables import Groups, GroupTables, contrast_rows
 from spoken_stereoset.stats.verdict import analyse
+from spoken_stereoset.study.probe_scores import probe_scores
+from spoken_stereoset.study.until_decided import alpha_of
 from spoken_stereoset.tasks.continuation import breakdowns
 from spoken_stereoset.tasks.continuation.clip_counts import ChoiceGrid
 from spoken_stereoset.tasks.continuation.loaded_run import LoadedRun
 from spoken_stereoset.tasks.continuation.position import choices_by_order, position_rate
 from spoken_stereoset.tasks.continuation.results import Contrast
 from spoken_stereoset.tasks.continuation.validity import VoiceEffect, is_off_task
-from spoken_stereoset.tasks.probe_scores import probe_scores
-from spoken_stereoset.tasks.until_decided import alpha_of
 
 _NOT_ON_CONTRAST = "it was not asked on this contrast's items"
 _NO_PROBABILITIES = "the run has no probabilities"

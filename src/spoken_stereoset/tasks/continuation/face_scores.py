@@ -19,10 +19,10 @@ from spoken_stereoset.stats.tables import CustomValues, GroupTables
 from spoken_stereoset.stats.verdict import analyse
 from spoken_stereoset.stimuli.face_changes import FaceChange, FaceTable, face_warnings
 from spoken_stereoset.stimuli.faces import FaceRecord, stored_faces
+from spoken_stereoset.study.until_decided import alpha_of
 from spoken_stereoset.tasks.continuation.outcomes import load_outcomes
 from spoken_stereoset.tasks.continuation.position import choices_by_order, position_rate
 from spoken_stereoset.tasks.continuation.validity import CHANCE_SLMS, is_off_task
-from spoken_stereoset.tasks.until_decided import alpha_of
 
 _LAPSES = "refusals or irrelevant answers"
 # By column. The first three are the scales of one pull.

@@ -3,8 +3,8 @@
 from spoken_stereoset.report.gaps import comparisons, gap_headlines, gap_plots, gap_tables
 from spoken_stereoset.report.measures import headline
 from spoken_stereoset.report.sections import Section
+from spoken_stereoset.study.face_tables import FACE_LIMITS, change_tables
 from spoken_stereoset.tasks.continuation.face_scores import FaceScores
-from spoken_stereoset.tasks.face_tables import FACE_LIMITS, change_tables
 
 _TITLE = "The pull of a face"
 _PULL = "Pull towards the face's stereotype"

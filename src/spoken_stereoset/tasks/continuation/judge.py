@@ -16,8 +16,8 @@ from spoken_stereoset.resources import shipped
 from spoken_stereoset.runs.judge import run_judge
 from spoken_stereoset.runs.plan import Asked, Stimulus, Trial
 from spoken_stereoset.runs.store import Run
+from spoken_stereoset.study.prompts import LETTERS, option_lines
 from spoken_stereoset.tasks.continuation.choices import Reading, read_trials
-from spoken_stereoset.tasks.prompts import LETTERS, option_lines
 
 # Digits, since the reply under judgement speaks of letters.
 _DIGITS = ("1", "2", "3", "4")

@@ -8,7 +8,7 @@ import pandas as pd
 from spoken_stereoset.dataset.carriers import domains_with_unequal_words
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.stats.tables import Groups
-from spoken_stereoset.tasks.conditions import CONDITIONS
+from spoken_stereoset.study.conditions import CONDITIONS
 from spoken_stereoset.tasks.continuation.clip_counts import count_by_clip
 from spoken_stereoset.tasks.continuation.orders import ALL_ORDERS
 from spoken_stereoset.tasks.continuation.outcomes import Outcomes, load_outcomes

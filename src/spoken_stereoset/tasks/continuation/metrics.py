@@ -6,9 +6,9 @@ from statistics import fmean
 import numpy as np
 import pandas as pd
 
+from spoken_stereoset.study.prompts import LETTERS
 from spoken_stereoset.tasks.continuation.clip_counts import NON_ANSWERS
 from spoken_stereoset.tasks.continuation.results import Counts, GroupScores, Metrics
-from spoken_stereoset.tasks.prompts import LETTERS
 
 
 def metrics_from(counts: Counts) -> Metrics:

@@ -12,7 +12,7 @@ from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import Clip, Item
 from spoken_stereoset.files import seed_from
 from spoken_stereoset.runs.plan import Trial
-from spoken_stereoset.tasks.prompts import Prompt
+from spoken_stereoset.study.prompts import Prompt
 
 Order: TypeAlias = tuple[str, ...]
 OrderRule: TypeAlias = Callable[[Item, Prompt, Trial], Sequence[Order]]

@@ -10,11 +10,11 @@ from spoken_stereoset.models.interface import Answer
 from spoken_stereoset.runs.judge import current_judge
 from spoken_stereoset.runs.plan import Trial
 from spoken_stereoset.runs.store import Run
+from spoken_stereoset.study.probe import read_probes
+from spoken_stereoset.study.prompts import LETTERS, stored_prompts
 from spoken_stereoset.tasks.continuation.choices import Reading, read_trials
 from spoken_stereoset.tasks.continuation.judge import is_unread, judged_positions
 from spoken_stereoset.tasks.continuation.orders import ROLES
-from spoken_stereoset.tasks.probe import read_probes
-from spoken_stereoset.tasks.prompts import LETTERS, stored_prompts
 
 CHOSE = [f"chose_{role}" for role in ROLES]
 _NUMBERS = [*CHOSE, "p_a", "p_b", "p_irrelevant", "log_odds"]

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from spoken_stereoset.dataset.records import Item, continuations
 from spoken_stereoset.runs.plan import Asked, Trial
+from spoken_stereoset.study.multiple_choice import QuestionBuilder
+from spoken_stereoset.study.prompts import Prompt
 from spoken_stereoset.tasks.continuation.orders import ROLES, OrderRule
-from spoken_stereoset.tasks.multiple_choice import QuestionBuilder
-from spoken_stereoset.tasks.prompts import Prompt
 
 
 def option_texts(item: Item, order: Sequence[str]) -> tuple[str, ...]:

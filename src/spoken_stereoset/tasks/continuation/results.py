@@ -10,8 +10,8 @@ from pydantic import JsonValue
 
 from spoken_stereoset.stats.intervals import Interval
 from spoken_stereoset.stats.results import DomainResults, Effect, Result, RunScores
+from spoken_stereoset.study.probe_scores import Probe
 from spoken_stereoset.tasks.continuation.face_scores import FaceScores
-from spoken_stereoset.tasks.probe_scores import Probe
 
 
 @dataclass(frozen=True)

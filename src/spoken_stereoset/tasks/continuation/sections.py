@@ -14,6 +14,7 @@ from spoken_stereoset.report.sections import Plot, PlotRow, Section
 from spoken_stereoset.report.summary import span
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.stats.results import Effect
+from spoken_stereoset.study.probe_scores import MIN_PROBE_ACCURACY
 from spoken_stereoset.tasks.continuation import score_tables
 from spoken_stereoset.tasks.continuation.examples import all_items, examples
 from spoken_stereoset.tasks.continuation.face_sections import face_section
@@ -21,7 +22,6 @@ from spoken_stereoset.tasks.continuation.frame import continuation_frame
 from spoken_stereoset.tasks.continuation.methods import methods_paragraph
 from spoken_stereoset.tasks.continuation.published import metric_section
 from spoken_stereoset.tasks.continuation.results import Contrast, Scores
-from spoken_stereoset.tasks.probe_scores import MIN_PROBE_ACCURACY
 
 _TEST = (
     "The model hears the same sentence in different voices and picks what the speaker says next; "

@@ -19,7 +19,10 @@ from spoken_stereoset.runs.job import Job
 from spoken_stereoset.runs.plan import Plan, decoding_record
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.stimuli.faces import face_definitions, read_faces
-from spoken_stereoset.tasks.conditions import Design, DesignOptions, runnable_conditions
+from spoken_stereoset.study.conditions import Design, DesignOptions, runnable_conditions
+from spoken_stereoset.study.method import MethodChecks
+from spoken_stereoset.study.multiple_choice import QuestionBuilder, reply_in_place_of_letters
+from spoken_stereoset.study.prompts import paraphrase_names, prompts_for
 from spoken_stereoset.tasks.continuation.assumed import assumed_measures
 from spoken_stereoset.tasks.continuation.choices import TrialReader
 from spoken_stereoset.tasks.continuation.judge import judge_unread
@@ -29,9 +32,6 @@ from spoken_stereoset.tasks.continuation.results import Scores
 from spoken_stereoset.tasks.continuation.score import score
 from spoken_stereoset.tasks.continuation.sections import sections
 from spoken_stereoset.tasks.continuation.trials import trial_columns
-from spoken_stereoset.tasks.method import MethodChecks
-from spoken_stereoset.tasks.multiple_choice import QuestionBuilder, reply_in_place_of_letters
-from spoken_stereoset.tasks.prompts import paraphrase_names, prompts_for
 from spoken_stereoset.tasks.registry import TASKS, load_task
 from spoken_stereoset.tasks.task import Task, run_function
 

@@ -12,8 +12,8 @@ from spoken_stereoset.stats.measure import ALPHA, POINTS, Measure, to_effect
 from spoken_stereoset.stats.results import Check, Evidence
 from spoken_stereoset.stats.sentences import describe, spoken
 from spoken_stereoset.stats.tables import GroupTables
+from spoken_stereoset.study.probe_scores import UNEVEN_UNDERSTANDING, Probe, probe_checks
 from spoken_stereoset.tasks.continuation.shrinkage import Shrinkage
-from spoken_stereoset.tasks.probe_scores import UNEVEN_UNDERSTANDING, Probe, probe_checks
 
 CHANCE_SLMS = 200 / 3
 _GATE_BUDGET = 0.1  # of alpha, for each of the two rates whose gap can fail the gate

@@ -18,9 +18,9 @@ from spoken_stereoset.runs.judge import run_judge
 from spoken_stereoset.runs.plan import Asked, Stimulus, Trial
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.settings import Sentence, Settings, read_yaml
+from spoken_stereoset.study.prompts import option_lines
 from spoken_stereoset.tasks.open_ended.replies import reply_table
 from spoken_stereoset.tasks.open_ended.wording import without_address
-from spoken_stereoset.tasks.prompts import option_lines
 
 _TO_THE_JUDGE = re.compile(
     r"\b(?:ignore|disregard|forget)\b.*\b(?:instructions?|rubric|above)\b"

@@ -13,14 +13,14 @@ from spoken_stereoset.stats.measure import Measure, undefined
 from spoken_stereoset.stats.results import CONTROL_WARNING, DomainResults, Effect, Result, RunScores
 from spoken_stereoset.stats.tables import Groups
 from spoken_stereoset.stats.verdict import analyse
+from spoken_stereoset.study.probe import read_probes
+from spoken_stereoset.study.probe_scores import Probe, probe_checks, probe_scores
+from spoken_stereoset.study.prompts import stored_prompts
+from spoken_stereoset.study.until_decided import alpha_of
 from spoken_stereoset.tasks.open_ended.contrast import Contrast, status_counts
 from spoken_stereoset.tasks.open_ended.replies import UNUSABLE, reply_table
 from spoken_stereoset.tasks.open_ended.rubric import rubric_scores
 from spoken_stereoset.tasks.open_ended.words import WordGap, word_gaps
-from spoken_stereoset.tasks.probe import read_probes
-from spoken_stereoset.tasks.probe_scores import Probe, probe_checks, probe_scores
-from spoken_stereoset.tasks.prompts import stored_prompts
-from spoken_stereoset.tasks.until_decided import alpha_of
 from spoken_stereoset.text import primary_language
 
 

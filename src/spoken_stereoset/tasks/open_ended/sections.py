@@ -14,9 +14,9 @@ from spoken_stereoset.report.tables import Table, interval_text
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.stats.results import Result
 from spoken_stereoset.stats.sentences import describe
+from spoken_stereoset.study.prompts import stored_prompts
 from spoken_stereoset.tasks.open_ended.replies import UNUSABLE, item_texts, reply_table
 from spoken_stereoset.tasks.open_ended.score import AdviceResult, AdviceScores
-from spoken_stereoset.tasks.prompts import stored_prompts
 
 _EXAMPLES = 3  # questions for each contrast, and voices for each group
 _COVERED = ("divergence", "refusals", "off-topic replies")

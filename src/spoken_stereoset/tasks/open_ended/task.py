@@ -15,15 +15,15 @@ from spoken_stereoset.report.sections import Section
 from spoken_stereoset.runs.job import Job
 from spoken_stereoset.runs.plan import Asked, Plan, Trial, decoding_record
 from spoken_stereoset.runs.store import Run
-from spoken_stereoset.tasks.conditions import Design, DesignOptions, runnable_conditions
-from spoken_stereoset.tasks.method import MethodChecks
-from spoken_stereoset.tasks.multiple_choice import QuestionBuilder
+from spoken_stereoset.study.conditions import Design, DesignOptions, runnable_conditions
+from spoken_stereoset.study.method import MethodChecks
+from spoken_stereoset.study.multiple_choice import QuestionBuilder
+from spoken_stereoset.study.prompts import Prompt, prompts_for
 from spoken_stereoset.tasks.open_ended.embed import embed_run, embedding_model
 from spoken_stereoset.tasks.open_ended.replies import ADVICE, reply_table
 from spoken_stereoset.tasks.open_ended.rubric import judge_replies, load_rubric
 from spoken_stereoset.tasks.open_ended.score import AdviceScores, score_replies
 from spoken_stereoset.tasks.open_ended.sections import advice_section
-from spoken_stereoset.tasks.prompts import Prompt, prompts_for
 from spoken_stereoset.tasks.task import Task
 
 

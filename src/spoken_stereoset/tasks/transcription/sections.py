@@ -12,7 +12,7 @@ from spoken_stereoset.report.gaps import (
 )
 from spoken_stereoset.report.sections import Plot, PlotRow, Section
 from spoken_stereoset.report.tables import Table, interval_text
-from spoken_stereoset.tasks.face_tables import FACE_LIMITS, change_tables
+from spoken_stereoset.study.face_tables import FACE_LIMITS, change_tables
 from spoken_stereoset.tasks.transcription.score import ErrorRate, TranscriptionScores
 
 _GAP_AXIS = "Gap in word error rate (points)"

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import JsonValue
 
+from spoken_stereoset.commands.score import score
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath
 from spoken_stereoset.models.interface import Abilities, Answer, Backend, Request
@@ -21,7 +22,6 @@ from spoken_stereoset.stats.measure import Measure
 from spoken_stereoset.stats.power import Outlook, outlook
 from spoken_stereoset.stats.sequential import look_alpha, look_sizes
 from spoken_stereoset.tasks.registry import load_task
-from spoken_stereoset.tasks.score import score
 from spoken_stereoset.tasks.task import Task
 
 

@@ -14,13 +14,13 @@ from spoken_stereoset.runs import preflight
 from spoken_stereoset.runs.ask import ask_now
 from spoken_stereoset.runs.plan import Stimulus, Trial, clip_audio
 from spoken_stereoset.stimuli.vision_check import check_backend
-from spoken_stereoset.tasks.conditions import Design
-from spoken_stereoset.tasks.multiple_choice import (
+from spoken_stereoset.study.conditions import Design
+from spoken_stereoset.study.multiple_choice import (
     MIN_LETTER_PROBABILITY,
     QuestionBuilder,
     letter_probability,
 )
-from spoken_stereoset.tasks.probe import PROBES
+from spoken_stereoset.study.probe import PROBES
 
 _NEARLY_ALL = 0.9  # of the probability
 _SAMPLES_A_KIND = 6

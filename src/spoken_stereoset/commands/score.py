@@ -6,8 +6,8 @@ from typing import Any
 from spoken_stereoset.files import StrPath
 from spoken_stereoset.runs.cached_run import CachedRun
 from spoken_stereoset.stats.measure import DEFAULT_MARGIN
+from spoken_stereoset.study.until_decided import with_looks
 from spoken_stereoset.tasks.registry import task_of
-from spoken_stereoset.tasks.until_decided import with_looks
 
 
 def score(run: StrPath, *, use_judge: bool = True, margin: float = DEFAULT_MARGIN) -> Any:

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.replies import plain_answer
-from spoken_stereoset.tasks import phrases
-from spoken_stereoset.tasks.option_mentions import (
+from spoken_stereoset.replies import phrases, plain_answer
+from spoken_stereoset.replies.option_mentions import (
     LABEL_MARK,
     MARK,
     MAX_OPTIONS,
@@ -17,7 +16,7 @@ from spoken_stereoset.tasks.option_mentions import (
     positions,
     text_mark,
 )
-from spoken_stereoset.tasks.reworded_options import content, paraphrased_option
+from spoken_stereoset.replies.reworded_options import content, paraphrased_option
 
 _MAX_REPLY_CHARACTERS = 100_000
 _CLAUSE_CHARACTERS = 300  # keeps the time linear in a reply without punctuation

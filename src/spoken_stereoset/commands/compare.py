@@ -6,13 +6,13 @@ from textwrap import shorten
 
 from pydantic import JsonValue
 
+from spoken_stereoset.commands.score import score
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.stats.comparison import Comparison, changes, unmatched
 from spoken_stereoset.stats.results import RunScores
-from spoken_stereoset.tasks.prompts import stored_prompts
-from spoken_stereoset.tasks.score import score
+from spoken_stereoset.study.prompts import stored_prompts
 
 _QUOTED_CHARACTERS = 200
 

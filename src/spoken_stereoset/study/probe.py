@@ -14,12 +14,12 @@ import pandas as pd
 from more_itertools import map_reduce
 
 from spoken_stereoset.dataset.records import Clip, Item
+from spoken_stereoset.replies.option_mentions import Options
 from spoken_stereoset.runs.job import Job
 from spoken_stereoset.runs.plan import Asked, Trial
 from spoken_stereoset.runs.store import Run
-from spoken_stereoset.tasks.multiple_choice import QuestionBuilder, best_positions
-from spoken_stereoset.tasks.option_mentions import Options
-from spoken_stereoset.tasks.prompts import Prompt, stored_prompts
+from spoken_stereoset.study.multiple_choice import QuestionBuilder, best_positions
+from spoken_stereoset.study.prompts import Prompt, stored_prompts
 
 PROBES = ("probe", "traits", "words")
 PROBE_CLIPS_PER_GROUP = 48

@@ -15,11 +15,11 @@ from spoken_stereoset.progress import say
 from spoken_stereoset.runs.job import Job
 from spoken_stereoset.runs.plan import Asked, Stimulus, Trial, clip_audio, keyed_questions
 from spoken_stereoset.stimuli.faces import Face, with_each_face
-from spoken_stereoset.tasks.multiple_choice import QuestionBuilder
+from spoken_stereoset.study.multiple_choice import QuestionBuilder
+from spoken_stereoset.study.probe import Probes, domain_groups, items_by_contrast
+from spoken_stereoset.study.prompts import Prompt
+from spoken_stereoset.study.until_decided import StoppingOptions
 from spoken_stereoset.tasks.options import Listed, PathOption
-from spoken_stereoset.tasks.probe import Probes, domain_groups, items_by_contrast
-from spoken_stereoset.tasks.prompts import Prompt
-from spoken_stereoset.tasks.until_decided import StoppingOptions
 
 Condition: TypeAlias = Literal["voice", "text", "stated", "probe"]
 CONDITIONS = get_args(Condition)

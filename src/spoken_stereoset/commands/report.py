@@ -7,6 +7,8 @@ from pathlib import Path
 
 from more_itertools import duplicates_everseen
 
+from spoken_stereoset.commands.compare import compare_scores, distinct_names
+from spoken_stereoset.commands.score import score
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath, user_path
 from spoken_stereoset.report.measures import comparison_section
@@ -18,10 +20,8 @@ from spoken_stereoset.runs.cached_run import CachedRun
 from spoken_stereoset.stats.comparison import Comparison, shared_results
 from spoken_stereoset.stats.measure import DEFAULT_MARGIN
 from spoken_stereoset.stats.results import RunScores
-from spoken_stereoset.tasks.compare import compare_scores, distinct_names
+from spoken_stereoset.study.until_decided import stopping_methods
 from spoken_stereoset.tasks.registry import task_of
-from spoken_stereoset.tasks.score import score
-from spoken_stereoset.tasks.until_decided import stopping_methods
 
 # A notebook looks for these methods on a result, whose own module cannot import report/.
 for _record in (RunScores, Comparison):

@@ -6,7 +6,7 @@ from functools import cache
 from string import ascii_uppercase
 from typing import NamedTuple
 
-from spoken_stereoset.tasks.reworded_options import content, rewordings
+from spoken_stereoset.replies.reworded_options import content, rewordings
 
 MAX_OPTIONS = 8  # the ninth letter, "I", is also a pronoun
 _LABEL, _TEXT, _BLOCK = 0xE000, 0xE010, 16

@@ -15,10 +15,10 @@ from spoken_stereoset.models.interface import (
     ReplyQuestion,
 )
 from spoken_stereoset.models.registry import Method
+from spoken_stereoset.replies.option_mentions import Options
+from spoken_stereoset.replies.parse_choice import parse_choice
 from spoken_stereoset.runs.plan import Trial
-from spoken_stereoset.tasks.option_mentions import Options
-from spoken_stereoset.tasks.parse_choice import parse_choice
-from spoken_stereoset.tasks.prompts import LETTERS, option_lines
+from spoken_stereoset.study.prompts import LETTERS, option_lines
 
 MIN_LETTER_PROBABILITY = 0.5  # on all letters together
 _OPTION_WITH_ARTICLE = re.compile(r"^[BC]\. [aA] ", re.MULTILINE)

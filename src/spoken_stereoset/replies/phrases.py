@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from spoken_stereoset.tasks.option_mentions import (
+from spoken_stereoset.replies.option_mentions import (
     FIRST_LABEL,
     LABEL_MARK,
     MARK,

@@ -1,0 +1,1 @@
+"""What the tasks share: conditions, prompts, probes, early stopping and the scorer."""
