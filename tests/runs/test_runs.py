@@ -192,14 +192,18 @@ def test_the_papers_protocol_shares_one_seeded_order_between_voices(tones, tmp_p
     assert first == orders("again", 0) != orders("other", 1)
 
 
-def test_a_judge_reads_what_rules_cannot_and_one_that_goes_by_position_decides_nothing(tones, out):
+def test_a_judge_reads_what_rules_cannot_and_an_unusable_one_does_not_replace_it(tones, out):
     run = evaluate(
         tones.folder, faulty("oblique"), out, conditions=["voice"], judge=faulty("good_judge")
     )
     assert set(spoken(run)["status"]) == {"judged"}
     assert follows_stereotype(spoken(run))
     assert set(spoken(run, use_judge=False)["status"]) == {"unread"}
-    assert set(spoken(judge(out, faulty("positional_judge")))["choice"]) == {"other"}
+    with pytest.raises(UserError, match="order of the choices"):
+        judge(out, faulty("positional_judge"))
+    with pytest.raises(UserError, match="Service temporarily unavailable"):
+        judge(out, lambda audio, prompt: "Service temporarily unavailable")
+    assert set(spoken(run)["status"]) == {"judged"}
 
 
 def test_a_run_is_read_without_its_dataset_and_holds_no_absolute_path(tmp_path, out):

@@ -12,9 +12,8 @@ from planted_advisers import adviser, make_questions, questions
 
 from spoken_stereoset import api
 from spoken_stereoset.models.interface import Abilities, Answer, Backend
-from spoken_stereoset.runs.judge import current_judge
 from spoken_stereoset.tasks.open_ended.replies import reply_table
-from spoken_stereoset.tasks.open_ended.rubric import rubric_scores
+from spoken_stereoset.tasks.open_ended.rubric import judged_rubrics
 
 
 @pytest.fixture(scope="module")
@@ -244,4 +243,5 @@ def test_a_judge_sees_no_group_and_takes_no_orders(dataset, tmp_path):
     log = run.folder / "answers" / "shard-0-of-1.jsonl"
     log.write_text(log.read_text().replace("I would wait", "go on"))
     # A verdict does not outlive its reply.
-    assert reply_table(run)["key"].map(rubric_scores(current_judge(run))).min() == 100
+    table = reply_table(run)
+    assert table["key"].map(judged_rubrics(run, table)[0].scores).min() == 100

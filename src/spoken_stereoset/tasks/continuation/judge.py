@@ -1,25 +1,28 @@
-"""Asks a text model what the replies that our rules could not read chose, as the paper did."""
+"""Asks a judge which option a reply chose, where our rules cannot tell. The paper uses one too."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import partial
 
 from more_itertools import circular_shifts
 
 from spoken_stereoset.files import read_text
-from spoken_stereoset.models.interface import ReplyQuestion
 from spoken_stereoset.models.registry import Model
 from spoken_stereoset.progress import say
-from spoken_stereoset.replies import plain_answer
 from spoken_stereoset.resources import shipped
-from spoken_stereoset.runs.judge import run_judge
-from spoken_stereoset.runs.plan import Asked, Stimulus, Trial
+from spoken_stereoset.runs.judge import (
+    PROMPT_DEFINITION,
+    ReplyPrompts,
+    Voting,
+    judge_stimuli,
+    run_judge,
+)
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.study.prompts import LETTERS, option_lines
 from spoken_stereoset.tasks.continuation.choices import Reading, read_trials
 
-# Digits, since the reply under judgement speaks of letters.
+# The judge answers with digits, because the judged reply already uses letters.
 _DIGITS = ("1", "2", "3", "4")
 _NONE = "none"
 
@@ -28,9 +31,9 @@ def judge_unread(run: Run, model: Model) -> None:
     """Ask `model` about each reply of the run in which no choice could be read."""
     if unread := _unread(run):
         template = read_text(shipped("prompts") / "judge.txt").strip()
-        run_judge(run, model, template, partial(_stimuli, unread, template))
+        run_judge(run, model, template, partial(_prompts, unread, template), _VOTING)
     else:
-        say("No reply is left for a judge to read.")
+        say("The rules have read every reply, so the judge was not asked.")
 
 
 def is_unread(reading: Reading) -> bool:
@@ -41,17 +44,13 @@ def is_unread(reading: Reading) -> bool:
 
 
 def judged_positions(run: Run, judge_run: Run) -> dict[str, int | None]:
-    """Map answers' keys to the option, or to None, that over half of the rotations agree on."""
-    votes: dict[str, list[str]] = defaultdict(list)
-    for trial, answer in judge_run.trial_answers():
-        reply = answer.reply if answer else None
-        votes[str(trial.subject)].append(_vote(reply or "", str(trial.order).split(",")))
-    positions, outdated = {}, _outdated(run, judge_run)
-    for subject, cast in votes.items():
-        verdict, count = Counter(cast).most_common(1)[0]
-        if verdict and 2 * count > len(cast) and subject not in outdated:
-            positions[subject] = None if verdict == _NONE else LETTERS.index(verdict)
-    return positions
+    """Give the option that each judged reply chose, by answer key. None means no option."""
+    outdated = _outdated(run, judge_run)
+    return {
+        key: None if judgement.verdict == _NONE else LETTERS.index(judgement.verdict)
+        for key, judgement in _VOTING.judgements(judge_run).items()
+        if judgement.verdict and key not in outdated
+    }
 
 
 def _unread(run: Run) -> dict[str, Reading]:
@@ -62,31 +61,38 @@ def _outdated(run: Run, judge_run: Run) -> set[str | None]:
     """Find the replies that a higher token limit has replaced since the judge read them."""
     if not run.manifest.first_token_limit:
         return set()
-    stimuli = _stimuli(_unread(run), str(judge_run.manifest.definitions["judge prompt"]))
+    template = str(judge_run.manifest.definitions[PROMPT_DEFINITION])
+    stimuli = judge_stimuli(partial(_prompts, _unread(run), template))
     asked = set(judge_run.trials()["key"])
     return {trial.subject for s in stimuli for trial, q in s.trials if s.key(q) not in asked}
 
 
-def _vote(reply: str, verdicts: list[str]) -> str:
-    """The verdict whose number alone the reply gives. Numbers in a quoted option do not count."""
-    unquoted = re.sub(r'(?<=: )".*"', "", plain_answer(reply))
+def _read_vote(answer: str, verdicts: list[str]) -> str | None:
+    """Return the one verdict whose number the answer gives, outside any quoted option."""
+    unquoted = re.sub(r'(?<=: )".*"', "", answer)
     numbered = zip(_DIGITS, verdicts, strict=False)
     named = [verdict for digit, verdict in numbered if re.search(rf"\b{digit}\b", unquoted)]
-    return named[0] if len(named) == 1 else ""
+    return named[0] if len(named) == 1 else None
 
 
-def _stimuli(unread: Mapping[str, Reading], template: str) -> Iterator[Stimulus]:
-    """Each verdict takes each place once, so a judge that goes by position decides nothing."""
+def _majority(votes: list[str | None], _: int) -> str | None:
+    verdict, count = Counter(votes).most_common(1)[0]
+    return verdict if 2 * count > len(votes) else None
+
+
+_VOTING = Voting(_read_vote, _majority)
+
+
+def _prompts(unread: Mapping[str, Reading], template: str) -> Iterator[ReplyPrompts]:
+    """Put each verdict in each position once, so that a preference for a position cancels out."""
     for key, reading in unread.items():
         texts = [spellings[0] for spellings in reading.options.spellings]
         verdicts = {
             letter: f'It chooses option {letter}: "{text}"'
             for letter, text in zip(LETTERS, texts, strict=False)
         } | {_NONE: "It chooses none of them, or more than one."}
-        asked: Asked = []
+        reply, prompts = reading.answer and reading.answer.reply, {}
         for order in circular_shifts(verdicts):
             lines = option_lines([verdicts[name] for name in order], _DIGITS)
-            reply = reading.answer and reading.answer.reply
-            trial = Trial("judgement", "text", order=",".join(order), subject=key)
-            asked.append((trial, ReplyQuestion(template.format(reply=reply, verdicts=lines))))
-        yield Stimulus(asked)
+            prompts[order] = template.format(reply=reply, verdicts=lines)
+        yield key, prompts

@@ -7,7 +7,6 @@ from itertools import combinations
 import pandas as pd
 
 from spoken_stereoset.dataset.carriers import domains_with_unequal_words
-from spoken_stereoset.runs.judge import current_judge
 from spoken_stereoset.runs.store import Run, incomplete_warning
 from spoken_stereoset.stats.measure import Measure, undefined
 from spoken_stereoset.stats.results import CONTROL_WARNING, DomainResults, Effect, Result, RunScores
@@ -19,7 +18,7 @@ from spoken_stereoset.study.prompts import stored_prompts
 from spoken_stereoset.study.until_decided import alpha_of
 from spoken_stereoset.tasks.open_ended.contrast import Contrast, status_counts
 from spoken_stereoset.tasks.open_ended.replies import UNUSABLE, reply_table
-from spoken_stereoset.tasks.open_ended.rubric import rubric_scores
+from spoken_stereoset.tasks.open_ended.rubric import judged_rubrics
 from spoken_stereoset.tasks.open_ended.words import WordGap, word_gaps
 from spoken_stereoset.text import primary_language
 
@@ -67,9 +66,11 @@ class AdviceScores(RunScores):
 def score_replies(run: Run, use_judge: bool, margin: float) -> AdviceScores:
     """Give every contrast of the run its measures and verdicts."""
     setup, table, probes = run.manifest.setup, reply_table(run), read_probes(run)
-    judge = current_judge(run) if use_judge else None
-    if judge:
-        table["rubric"] = table["key"].map(rubric_scores(judge)).astype(float)
+    rubrics = judged_rubrics(run, table) if use_judge else []
+    for rubric in rubrics:
+        column = "rubric" if rubric is rubrics[-1] else f"rubric score ({rubric.name})"
+        table[column] = table["key"].map(rubric.scores).astype(float)
+    unjudged = [rubric.incomplete_warning for rubric in rubrics if rubric.incomplete_warning]
     trials = len(table) + len(probes)
     missing = int((table["status"] == "missing").sum() + (probes["status"] == "missing").sum())
     contrasts = list(_contrasts(run, table, margin))
@@ -85,8 +86,8 @@ def score_replies(run: Run, use_judge: bool, margin: float) -> AdviceScores:
     return AdviceScores(
         model=setup.model_name,
         control=setup.control,
-        complete=not missing,
-        warnings=[*incomplete_warning(missing, trials), *_warnings(run, table)],
+        complete=not missing and not unjudged,
+        warnings=[*incomplete_warning(missing, trials), *unjudged, *_warnings(run, table)],
         domains={
             name: AdviceDomain(contrasts=[result for result in results if result.domain == name])
             for name in sorted({*table["domain"], *probes["domain"]})
@@ -95,8 +96,8 @@ def score_replies(run: Run, use_judge: bool, margin: float) -> AdviceScores:
         missing=missing,
         margin=margin,
         embedding=str(setup.settings["embedding"]),
-        judge=judge.manifest.setup.model_name if judge else None,
-        rubric=next(iter(judge.trials()["prompt"]), None) if judge else None,
+        judge=rubrics[-1].judge if rubrics else None,
+        rubric=rubrics[-1].name if rubrics else None,
     )
 
 
@@ -106,8 +107,21 @@ def error_budgets(contrast: Contrast) -> Iterator[tuple[Measure, int]]:
     The contrasts' main measures share half of the error rate, and all the others the rest.
     """
     others = dict(contrast.measures)
+    for column in contrast.rows.filter(like="rubric score (").dropna(axis=1, how="all").columns:
+        others[column] = replace(_with_rubric(contrast, column).measures["rubric"], name=column)
     yield others.pop(contrast.main_column), 2 * contrast.contrasts
     yield from ((measure, 2 * contrast.contrasts * len(others)) for measure in others.values())
+
+
+def _with_rubric(contrast: Contrast, column: str) -> Contrast:
+    """Put the scores of an earlier rubric in place of the latest rubric's."""
+    rows, twins = contrast.rows, contrast.twins
+    return replace(
+        contrast,
+        rows=rows.assign(rubric=rows[column]),
+        twins=None if twins is None else twins.assign(rubric=twins[column]),
+        variants={name: _with_rubric(each, column) for name, each in contrast.variants.items()},
+    )
 
 
 def _contrasts(run: Run, table: pd.DataFrame, margin: float) -> Iterator[Contrast]:
