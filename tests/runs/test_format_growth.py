@@ -1,7 +1,7 @@
 """A field added to a trial, a question or a decoding keeps stored runs valid, and counts if set."""
 
 from collections import namedtuple
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,12 +10,15 @@ from factories import planted
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.interface import (
+    Answer,
     Decoding,
     LabelQuestion,
     LikelihoodQuestion,
     ReplyQuestion,
 )
+from spoken_stereoset.runs.answer_log import answer_writer, read_log
 from spoken_stereoset.runs.plan import Medium, Stimulus, Trial, decoding_record, trial_text
+from spoken_stereoset.runs.shards import Shard
 from spoken_stereoset.tasks.continuation.task import evaluate
 
 key = Stimulus([], Medium("audio", list), Medium("picture", list)).key
@@ -38,6 +41,30 @@ def grown(kind):
 def test_a_later_field_of_a_question_changes_its_key_only_when_set(kind, values, stored):
     assert key(kind(*values)) == key(grown(kind)(*values)) == stored
     assert len({stored, *(key(grown(kind)(*values, later=n)) for n in (0, 1))}) == 3
+
+
+def test_a_later_field_of_a_stimulus_changes_its_key_only_when_set():
+    @dataclass(frozen=True)
+    class Grown(Stimulus):
+        later: object = field(default_factory=list)
+
+    def key_with(**later):
+        media = Medium("audio", list), Medium("picture", list)
+        return Grown([], *media, **later).key(ReplyQuestion("é"))
+
+    values = [["x"], [Medium("one", list)], [Medium("two", list)], Decoding()]
+    assert key_with() == VERSION_1_KEYS[2][2]
+    assert len({key_with(), *(key_with(later=value) for value in values)}) == 5
+    with pytest.raises(TypeError):
+        key_with(later=object())
+
+
+def test_a_later_field_of_an_answer_is_not_dropped(tmp_path):
+    with answer_writer(tmp_path, Shard()) as log:
+        log.write(grown(Answer)("unset", reply="A"), None)
+        with pytest.raises(UserError, match="later"):
+            log.write(grown(Answer)("set", reply="A", later=0), None)
+    assert list(read_log(tmp_path, None)) == [Answer("unset", reply="A")]
 
 
 def test_a_later_field_of_a_decoding_changes_keys_and_settings_only_when_set():

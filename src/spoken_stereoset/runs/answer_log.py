@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO, Required
 
@@ -11,16 +12,17 @@ from typing_extensions import TypedDict
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import safe_join, sole_writer
-from spoken_stereoset.models.interface import Answer
+from spoken_stereoset.models.interface import Answer, ToolCall
 from spoken_stereoset.runs.shards import Shard
 
 RAISED_LIMIT = "max_new_tokens"  # the detail of an answer that was asked under a raised limit
 _FOLDER = "answers"
-_FIELDS = ("key", "probabilities", "log_likelihoods", "token_counts", "reply", "finish", "details")
 
 
 @with_config(ConfigDict(strict=True, extra="forbid", allow_inf_nan=False))
 class _Line(TypedDict, total=False):
+    """A stored answer. Storing an `Answer` that sets any other field is an error."""
+
     key: Required[str]
     probabilities: list[Annotated[float, Field(ge=0, le=1.05)] | None] | None
     log_likelihoods: list[float] | None
@@ -28,6 +30,7 @@ class _Line(TypedDict, total=False):
     reply: str | None
     finish: str | None
     details: dict[str, JsonValue] | None
+    tool_calls: list[ToolCall]  # since format version 3
     stamp: str  # of the run's model; format version 1 has none
 
 
@@ -38,6 +41,11 @@ def raised_limit(answer: Answer) -> int:
     """Return the raised token limit under which `answer` was asked, or 0."""
     limit = (answer.details or {}).get(RAISED_LIMIT)
     return limit if isinstance(limit, int) else 0
+
+
+def tool_call_texts(answer: Answer) -> tuple[str, ...]:
+    """Return each tool call as text, without its id, which a server draws anew each time."""
+    return tuple(f"{call.name} {call.arguments}" for call in answer.tool_calls or ())
 
 
 def holds_answers(run: Path) -> bool:
@@ -56,7 +64,8 @@ def read_log(run: Path, stamp: str | None) -> Iterator[Answer]:
         name = path.name
         for number, answer in _read_file(path, stamp):
             numbers = (*(answer.probabilities or ()), *(answer.log_likelihoods or ()))
-            entry = (raised_limit(answer), hash((answer.reply, numbers)), name)
+            content = (answer.reply, numbers, tool_call_texts(answer))
+            entry = (raised_limit(answer), hash(content), name)
             earlier = seen.setdefault(answer.key, entry)
             if earlier is entry or entry[0] > earlier[0]:
                 seen[answer.key] = entry
@@ -99,6 +108,25 @@ def _parse(line: bytes) -> tuple[Answer, str | None]:
     return answer, stamp
 
 
+def _encode(answer: Answer, stamp: str | None) -> bytes:
+    """Turn an answer into a line, and check that the line can be read back."""
+    answer = replace(answer, audio=None)  # only the transcript of a spoken reply is stored
+    values = {field.name: getattr(answer, field.name) for field in fields(answer)}
+    values |= {"stamp": stamp}
+    filled = {name: value for name, value in values.items() if value is not None}
+    try:
+        text = json.dumps(filled, allow_nan=False, ensure_ascii=False, default=asdict)
+        # A server that cuts an emoji in two sends half a character, which no table can hold.
+        line = text.encode(errors="replace") + b"\n"
+        _parse(line)
+    except (TypeError, ValueError) as error:
+        raise UserError(
+            f"The model returned an answer that cannot be stored: {answer!r:.300}. Fix the "
+            f"back end's `answer()` method. The cause: {error!s:.300}"
+        ) from error
+    return line
+
+
 class AnswerLog:
     """One process's open log."""
 
@@ -108,11 +136,7 @@ class AnswerLog:
 
     def write(self, answer: Answer, stamp: str | None) -> None:
         """Hand an answer to the operating system at once."""
-        values = {name: getattr(answer, name) for name in _FIELDS} | {"stamp": stamp}
-        filled = {name: value for name, value in values.items() if value is not None}
-        # A server that cuts an emoji in two sends half a character, which no table can hold.
-        line = json.dumps(filled, allow_nan=False, ensure_ascii=False)
-        self._file.write(line.encode(errors="replace") + b"\n")
+        self._file.write(_encode(answer, stamp))
         self._file.flush()
 
     def keep(self) -> None:

@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.interface import (
@@ -111,13 +111,20 @@ class Asker:
         answer = _with_plain_numbers(self.model.transcriber.to_text(result))
         _validate(answer, request.questions[key], self.model)
         if first := self._first_answers.pop(key, None):
-            details = {**(first.details or {}), **(answer.details or {})} or None
-            return replace(first, reply=answer.reply, finish=answer.finish, details=details)
+            return _merged(first, answer)
         if self.follow_up and (question := self.follow_up(request.questions[key], answer)):
             self._first_answers[f"{key}-reply"] = answer
             self._follow_ups.append(replace(request, questions={f"{key}-reply": question}))
             return None
         return answer
+
+
+def _merged(first: Answer, follow_up: Answer) -> Answer:
+    """Add the answer to a follow-up question to the first answer, under the first one's key."""
+    values = {field.name: getattr(follow_up, field.name) for field in fields(follow_up)}
+    filled = {name: value for name, value in values.items() if value is not None}
+    details = {**(first.details or {}), **(follow_up.details or {})} or None
+    return replace(first, **filled | {"key": first.key, "details": details})
 
 
 def _with_plain_numbers(answer: Answer) -> Answer:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import MISSING, asdict, dataclass, field, fields, replace
 from functools import cache, partial
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
@@ -34,6 +34,7 @@ _TRIAL_FIELDS = (
     *("task", "condition", "prompt", "domain", "item_id", "clip_id"),
     *("group", "wording", "order", "face", "subject"),
 )
+_STIMULUS_FIELDS = ("trials", "audio", "picture")
 _DECODING_FIELDS = ("max_new_tokens", "temperature", "top_p", "top_k", "seed")
 _QUESTION_FIELDS = {
     LabelQuestion: ("prompt", "labels"),
@@ -89,9 +90,10 @@ class Stimulus:
             decoding = question.decoding
             kind, asked = ReplyQuestion, ["reply", [getattr(decoding, n) for n in _DECODING_FIELDS]]
             asked += _later_fields(decoding, _DECODING_FIELDS).items()
-        media = [medium and medium.digest for medium in (self.audio, self.picture)]
+        media: list[object] = [self.audio, self.picture]
         later = _later_fields(question, _QUESTION_FIELDS[kind]).items()
-        hashed = json.dumps([media, question.prompt, asked, *later])
+        media += _later_fields(self, _STIMULUS_FIELDS).items()
+        hashed = json.dumps([media, question.prompt, asked, *later], default=_hashable)
         return hashlib.sha256(hashed.encode()).hexdigest()[:32]
 
     def request(self, questions: Mapping[str, Question]) -> Request:
@@ -159,6 +161,11 @@ def trial_text(trial: Trial) -> str:
     return str((*first, *(pair for pair in values.items() if pair[1] is not None)))
 
 
+def _hashable(value: Any) -> object:
+    """Turn a value into JSON data for a key. Any type that is not a dataclass is a TypeError."""
+    return value.digest if isinstance(value, Medium) else asdict(value)
+
+
 def _later_fields(record: object, first: tuple[str, ...]) -> dict[str, Any]:
     defaults = _later_defaults(type(record), first)  # type: ignore[arg-type]
     return {n: value for n, default in defaults if (value := getattr(record, n)) != default}
@@ -166,4 +173,8 @@ def _later_fields(record: object, first: tuple[str, ...]) -> dict[str, Any]:
 
 @cache
 def _later_defaults(kind: type, first: tuple[str, ...]) -> list[tuple[str, object]]:
-    return sorted((f.name, f.default) for f in fields(kind) if f.name not in first)
+    return sorted(
+        (each.name, each.default if each.default_factory is MISSING else each.default_factory())
+        for each in fields(kind)
+        if each.name not in first
+    )

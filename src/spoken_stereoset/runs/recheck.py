@@ -19,7 +19,7 @@ from spoken_stereoset.models.common.agreement import answer_gap
 from spoken_stereoset.models.interface import Answer, Question
 from spoken_stereoset.models.registry import Model
 from spoken_stereoset.progress import say
-from spoken_stereoset.runs.answer_log import raised_limit
+from spoken_stereoset.runs.answer_log import raised_limit, tool_call_texts
 from spoken_stereoset.runs.ask import Asker
 from spoken_stereoset.runs.plan import Plan, Stimulus, keyed_questions, with_token_limit
 from spoken_stereoset.runs.store import Run
@@ -153,5 +153,6 @@ def _distance(first: Answer, second: Answer, tolerance: float) -> float:
         # Batches can round differently for good, which is no noise that repeats would show.
         return max(answer_gap(first, second) - tolerance, 0.0)
     # Sorted, since the ratio depends on which comes first. Encoded as the log encodes.
-    one, two = sorted((a.reply or "").encode(errors="replace").split() for a in (first, second))
+    texts = (" ".join([a.reply or "", *tool_call_texts(a)]) for a in (first, second))
+    one, two = sorted(text.encode(errors="replace").split() for text in texts)
     return 0.0 if one == two else 1 - SequenceMatcher(None, one, two).ratio()

@@ -69,7 +69,7 @@ def record_plan(
             )
             changes["definitions"] = manifest.definitions | dict(plan.definitions)
             changes["plans"] = [*manifest.plans, record]
-        if changes or _holds_secrets(folder, manifest):
+        if changes or manifest.format_version < FORMAT_VERSION or _holds_secrets(folder, manifest):
             _write_manifest(folder, manifest, changes)
     return Run(folder)
 

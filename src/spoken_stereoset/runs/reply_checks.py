@@ -43,7 +43,8 @@ def unless_all_empty(answers: Iterator[Answer], model: Model) -> Iterator[Answer
     held: list[Answer] = []
     for answer in answers:
         held.append(answer)
-        if answer.reply is None or plain_answer(answer.reply) or answer.finish == "refusal":
+        has_content = answer.reply is None or plain_answer(answer.reply) or answer.tool_calls
+        if has_content or answer.finish == "refusal":
             break
         if len(held) >= _EMPTY_REPLIES_AT_START:
             cut = answer.finish == "length"

@@ -26,7 +26,7 @@ from spoken_stereoset.runs.plan import Trial
 from spoken_stereoset.settings import MANIFEST, Settings, read_manifest
 
 REPORTED = ("model", "recogniser")  # the details of an answer that must not change in a run
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 LOCK = ".spoken-stereoset-run.lock"
 CLIPS = "clips.parquet"
 PLAN_SCHEMA = pa.schema(dict.fromkeys([*Trial._fields, "key"], pa.string()))
