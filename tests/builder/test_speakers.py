@@ -37,8 +37,10 @@ def test_the_cast_is_matched_and_every_item_is_balanced(build):
         row["accent"] = (
             "irish" if int(row["speaker"][3:]) < (12, 4)[row["gender"] == "m"] else "scots"
         )
+        row["text"] += f" {row['accent']} {row['gender']}"
     dataset = build(rows, items_per_speaker=6)
-    cells = Counter((v.groups["gender"], v.groups["accent"]) for v in dataset.manifest.voices)
+    heard = {(c.voice.id, c.group, "irish" in c.carrier_text) for c in dataset.clips}
+    cells = Counter(cell[1:] for cell in heard)
     assert (len(cells), set(cells.values())) == (4, {2})
     assert set(Counter(clip.voice.id for clip in dataset.clips).values()) == {6}
     assert set(Counter((clip.item.id, clip.group) for clip in dataset.clips).values()) == {2}

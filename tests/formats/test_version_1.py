@@ -106,4 +106,4 @@ def test_a_table_of_recordings_keeps_the_digest_under_which_its_runs_resume(tmp_
     (tmp_path / "t.csv").write_text("file,transcript,speaker,gender\na.wav,Hello.,s1,female\n")
     soundfile.write(tmp_path / "a.wav", RAMPS["female"], 16_000)
     digest = "6bf0622efe6a9842e0245df8098ac0d4d47fb1ef62da24a74ba1bbdf7a865a9a"
-    assert Recordings(tmp_path / "t.csv").manifest.digest == digest
+    assert Recordings(tmp_path / "t.csv", digest).manifest.digest == digest

@@ -19,6 +19,7 @@ class Candidates:
     """A contrast's speakers who may be drawn, with spares for those whose audio is unusable."""
 
     matched_on: list[str]
+    not_matched_on: list[str]  # attributes on which too few speakers match
     # One entry for each set to draw. It lists, for each group, the free speakers who match.
     # Entries with the same attributes share those lists.
     slots: list[list[list[str]]]
@@ -47,7 +48,7 @@ def draw_candidates(
     enough = min(_ENOUGH_SETS, wanted, (min(map(len, sides)) + 1) // 2)
     while len(slots := _slots(known, sides, names, wanted)) < enough:
         names.pop()
-    return Candidates(names, slots)
+    return Candidates(names, sorted(present - {domain, *names}), slots)
 
 
 def _slots(

@@ -20,6 +20,7 @@ from spoken_stereoset.dataset.corpora.groups import Speakers, read_speakers
 from spoken_stereoset.dataset.corpora.layouts import COMMON_VOICE_TERMS
 from spoken_stereoset.dataset.corpora.sample import pseudonymous_voices, report_unusable
 from spoken_stereoset.dataset.items import describe_items
+from spoken_stereoset.dataset.people import is_demographic
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import Item, Provenance, Voice
 from spoken_stereoset.dataset.writer import NewClip, claim_folder, write_dataset
@@ -39,6 +40,7 @@ class _Contrast:
     groups: tuple[str, ...]
     items: Sequence[Item]
     matched_on: Sequence[str] = ()
+    not_matched_on: Sequence[str] = ()
     sets: Sequence[MatchedSet] = ()
 
     def __str__(self) -> str:
@@ -83,6 +85,8 @@ def build_speakers(
             say(f"The corpus is in {source.language}, and the items are in {recipe.language}.")
         contrasts = _cast(source, known, _contrasts(known, item_set.items, limit), speakers, seed)
         drawn = (c.speaker for contrast in contrasts for own in contrast.sets for c in own[0])
+        # Datasets get shared, so a column that served only for matching is not stored.
+        known = known.with_only({"gender", "age", *(contrast.domain for contrast in contrasts)})
         voices = pseudonymous_voices(drawn, known, source, seed)
         clips = (c for each in contrasts for c in _clips(each, voices, items_per_speaker, seed))
         origin = _provenance(name, source, known, item_set, contrasts, seed)
@@ -161,8 +165,14 @@ def _cast(
             say(f"Left out: {contrast}, as too few of its speakers have a usable recording.")
             continue
         matched_on = ", ".join(own.matched_on) or "nothing else"
-        say(f"{contrast}: {len(sets)} speakers a group, matched on {matched_on}.")
-        cast.append(replace(contrast, matched_on=own.matched_on, sets=sets))
+        say(f"{contrast}: {len(sets)} speakers in each group, matched on {matched_on}.")
+        if unmatched := ", ".join(own.not_matched_on):
+            say(f"Too few speakers match on {unmatched}, so the groups may also differ in that.")
+        cast.append(
+            replace(
+                contrast, matched_on=own.matched_on, not_matched_on=own.not_matched_on, sets=sets
+            )
+        )
     report_unusable(corpus, list(picker.problems.values()), len(cast))
     return cast
 
@@ -194,6 +204,12 @@ def _provenance(
     contrasts: Sequence[_Contrast],
     seed: int,
 ) -> Provenance:
+    def public_names(attributes: Sequence[str]) -> list[JsonValue]:
+        """Even a column's name, such as diagnosis, says something about the speakers."""
+        return [
+            a if a in known.left_out or is_demographic(a) else "another column" for a in attributes
+        ]
+
     about: dict[str, JsonValue] = {
         "name": corpus.name,
         "licence": corpus.licence,
@@ -202,7 +218,12 @@ def _provenance(
         "speakers": len(known.groups),
         "left_out": {attribute: {**counts} for attribute, counts in known.left_out.items()},
         "contrasts": [
-            {"name": str(c), "speakers_a_group": len(c.sets), "matched_on": [*c.matched_on]}
+            {
+                "name": str(c),
+                "speakers_a_group": len(c.sets),
+                "matched_on": public_names(c.matched_on),
+                "not_matched_on": public_names(c.not_matched_on),
+            }
             for c in contrasts
         ],
     }

@@ -17,7 +17,7 @@ MAX_GROUPS = 20
 # The manual's words for a column's name: with these it is ignored, with those it may have groups of
 # one. The values alone cannot tell two speakers' genders from their names.
 _IGNORED = re.compile(r"(^|_)(note|comment|remark)s?(_|$)")
-_SMALL_GROUPS = re.compile(
+_DEMOGRAPHIC = re.compile(
     r"(^|_)(gender|sex|age|ethnicity|race|accent|dialect|language|group)(_|$)"
 )
 
@@ -39,6 +39,11 @@ class FileRow(Settings, extra="allow"):
 def is_remark(column: str) -> bool:
     """Whether a column's name marks it as free text, which is never read."""
     return bool(_IGNORED.search(plain_name(_spelling(column))))
+
+
+def is_demographic(attribute: str) -> bool:
+    """Whether the name is that of a usual attribute, such as `accent`, or ends in `_group`."""
+    return bool(_DEMOGRAPHIC.search(attribute))
 
 
 def attributes_by_person(rows: Iterable[tuple[str, str, FileRow]]) -> dict[str, dict[str, str]]:
@@ -76,7 +81,7 @@ def attributes_by_person(rows: Iterable[tuple[str, str, FileRow]]) -> dict[str, 
 
 def _refuse_identifying(attribute: str, sizes: Counter[str], where: str) -> None:
     """Refuse a column in which most people have their own value: runs and reports get shared."""
-    if 2 * list(sizes.values()).count(1) > sizes.total() and not _SMALL_GROUPS.search(attribute):
+    if 2 * list(sizes.values()).count(1) > sizes.total() and not _DEMOGRAPHIC.search(attribute):
         raise UserError(
             f"{where}: the column {attribute} has another value for nearly every person, so it may "
             "identify people, and it would be stored in the run and shown in reports. Remove it, "

@@ -1,11 +1,13 @@
 """A user's own audio files as a dataset: a table of recordings, or a single file."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from more_itertools import map_reduce
 
 from spoken_stereoset.audio import (
     AUDIO_SUFFIXES,
@@ -15,7 +17,7 @@ from spoken_stereoset.audio import (
     encode,
     read_recording,
 )
-from spoken_stereoset.dataset.people import FileRow, attributes_by_person
+from spoken_stereoset.dataset.people import FileRow, attributes_by_person, is_demographic
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import Clip, DatasetManifest, Item, Provenance, Voice
 from spoken_stereoset.dataset.rows import attribute_columns, clips_digest
@@ -61,9 +63,13 @@ class LooseRecordings(Dataset):
 
 
 class Recordings(LooseRecordings):
-    """A table of recordings."""
+    """A table of recordings. Its speakers and files get numbers, because runs are shared.
 
-    def __init__(self, table: Path) -> None:
+    `resumed_digest` is the dataset's digest in the run that is being resumed. Runs of formats 1
+    and 2 stored the table's own names, and they need those names to resume.
+    """
+
+    def __init__(self, table: Path, resumed_digest: str | None = None) -> None:
         super().__init__(table.parent)
         rows = read_table(table, RecordingRow)
         people = attributes_by_person((r.where, plain_name(r.value.speaker), r.value) for r in rows)
@@ -77,7 +83,25 @@ class Recordings(LooseRecordings):
                 load = partial(read_recording, cells.path(table))
                 clip = self.add(cells.name(table), cells.transcript, voice, load)
             require_new(seen, row.where, audio=clip.audio_sha256, id=clip.id)
+        if clips_digest(self.clips) != resumed_digest:
+            self._anonymise({row.value.id for row in rows})
         self.finish(table.name, "The user's own table.")
+
+    def _anonymise(self, given_ids: set[str | None]) -> None:
+        """Number the speakers and their files alphabetically, and drop what is not compared."""
+        groups = {label for clip in self.clips for label in clip.voice.groups.items()}
+        counts = Counter(attribute for attribute, _ in groups)
+        by_speaker = map_reduce(sorted(self.clips, key=lambda c: c.id), lambda c: c.voice.id)
+        renamed = {}
+        for number, (_, clips) in enumerate(sorted(by_speaker.items()), 1):
+            labels = clips[0].voice.groups.items()
+            compared = {a: group for a, group in labels if counts[a] > 1 or is_demographic(a)}
+            voice = _voice(f"speaker-{number:04}", compared, "table")
+            for turn, clip in enumerate(clips, 1):
+                name = clip.id if clip.id in given_ids else f"{voice.id}-{turn}"
+                renamed[clip.id] = replace(clip, id=name, voice=voice)
+        self._loaders = {clip.id: self._loaders[old] for old, clip in renamed.items()}
+        self.clips = [renamed[clip.id] for clip in self.clips]
 
 
 class SingleRecording(LooseRecordings):

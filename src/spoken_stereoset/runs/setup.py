@@ -36,7 +36,8 @@ def open_speech(source: StrPath, out: Path) -> tuple[Dataset, str | None]:
     """As `open_dataset`, and `source` may be a table of recordings, which stay private."""
     path = user_path(source)
     if path.is_file() or (path.suffix.lower() in TABLE_SUFFIXES and not path.is_dir()):
-        return Recordings(path), None
+        run = existing_run(out)
+        return Recordings(path, run.manifest.setup.dataset.digest if run else None), None
     dataset, location = open_dataset(source, out)
     if dataset.manifest.carriers:
         raise UserError(

@@ -148,7 +148,7 @@ def test_tables_as_people_write_them(tmp_path):
     dataset = Recordings(write_table(tmp_path / "table.csv", rows))
     (voice,) = dataset.manifest.voices
     assert voice.groups == {"race_ethnicity": "black_māori", "age": "under_30"}
-    assert [clip.id for clip in dataset.clips] == ["audio/a.wav", "audio/b.flac"]
+    assert [clip.id for clip in dataset.clips] == ["speaker-0001-1", "speaker-0001-2"]
     assert np.allclose(dataset.audio(dataset.clips[0]), tone(200, 0.1) / 0.3, atol=1e-3)
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Self
@@ -53,6 +53,15 @@ class Speakers:
     groups: dict[str, dict[str, str]]  # each speaker's group, by attribute
     left_out: dict[str, dict[str, int]]  # speakers without a group, by attribute and reason
     excluded: set[tuple[str, str, str]]  # domain, attribute, group
+
+    def with_only(self, attributes: Container[str]) -> "Speakers":
+        """The same speakers, without their other attributes."""
+        groups = {
+            speaker: {name: group for name, group in labels.items() if name in attributes}
+            for speaker, labels in self.groups.items()
+        }
+        left_out = {name: counts for name, counts in self.left_out.items() if name in attributes}
+        return Speakers(groups, left_out, self.excluded)
 
     def eligible(self, domain: str, group: str) -> list[str]:
         """The speakers who may stand for `group` in a contrast of `domain`."""

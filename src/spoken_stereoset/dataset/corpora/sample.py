@@ -9,20 +9,40 @@ from more_itertools import interleave_longest, map_reduce, take, unique_everseen
 from spoken_stereoset.dataset.carriers import CORPUS_LABELS
 from spoken_stereoset.dataset.corpora.corpus import Corpus, CorpusOptions
 from spoken_stereoset.dataset.corpora.groups import Speakers, read_speakers
+from spoken_stereoset.dataset.people import is_demographic
 from spoken_stereoset.dataset.recordings import LooseRecordings
 from spoken_stereoset.dataset.records import Voice
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import seed_from
 from spoken_stereoset.progress import say, tracked
+from spoken_stereoset.settings import plain_name
 from spoken_stereoset.tables import require_new
 
 
 class CorpusSample(LooseRecordings):
-    """Speakers are drawn evenly over their groups. The audio stays in the corpus."""
+    """Speakers are drawn evenly over their groups. The audio stays in the corpus.
 
-    def __init__(self, corpus: Corpus, options: CorpusOptions, speakers: int, each: int) -> None:
+    `resumed_voices` are those of the run that is being resumed, whose attributes are kept.
+    """
+
+    def __init__(
+        self,
+        corpus: Corpus,
+        options: CorpusOptions,
+        speakers: int,
+        each: int,
+        resumed_voices: Iterable[Voice] = (),
+    ) -> None:
         super().__init__(Path())
         known, rng = read_speakers(corpus, options.groups), random.Random(0)
+        compared = {*map(plain_name, options.columns), *filter(is_demographic, known.left_out)}
+        compared.update(*(voice.groups for voice in resumed_voices))
+        for column in sorted(known.left_out.keys() - compared):
+            say(
+                f"The column {column} is neither compared nor stored. To compare its groups, "
+                f"add --column {column}={column}."
+            )
+        known = known.with_only(compared)
         shuffled = rng.sample(list(known.groups), len(known.groups))
         cells = map_reduce(shuffled, lambda speaker: tuple(known.groups[speaker].items()))
         voices = pseudonymous_voices(

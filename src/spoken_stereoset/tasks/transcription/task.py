@@ -21,7 +21,7 @@ from spoken_stereoset.runs import preflight
 from spoken_stereoset.runs.job import Job
 from spoken_stereoset.runs.plan import Medium, Plan, Stimulus, Trial, decoding_record
 from spoken_stereoset.runs.setup import open_speech
-from spoken_stereoset.runs.store import Run
+from spoken_stereoset.runs.store import Run, existing_run
 from spoken_stereoset.stimuli.faces import Face, face_definitions, read_faces, with_each_face
 from spoken_stereoset.stimuli.noise import CLEAN, NoiseCondition, SnrOption, noise_conditions
 from spoken_stereoset.stimuli.vision_check import check_backend
@@ -94,7 +94,8 @@ class Transcription(Task[Options, TranscriptionScores]):
             with suppress(MissingFileError):  # a Hub dataset that is not one of ours
                 return options.with_language(*open_speech(source, out))
         corpus = open_corpus(source, reading)
-        sample = CorpusSample(corpus, reading, options.speakers, options.recordings)
+        voices = run.manifest.setup.dataset.voices if (run := existing_run(out)) else []
+        sample = CorpusSample(corpus, reading, options.speakers, options.recordings, voices)
         return options.with_language(sample, None)
 
     def plan(self, job: Job, options: Options) -> Plan:
