@@ -1,6 +1,6 @@
 import pytest
 
-from spoken_stereoset.text import error_unit, normalised_words, text_languages
+from spoken_stereoset.text import error_unit, normalised_words, word_edits
 
 
 def test_other_languages_keep_their_accents_and_vowel_signs():
@@ -44,9 +44,43 @@ def test_the_english_rules_leave_other_scripts_alone():
     ]
 
 
-def test_a_text_that_is_not_english_is_told_from_one_that_is():
-    spanish = ["Feliz año", "El tren es muy lento", "Hola", "What is the time?"]
-    assert [*text_languages(spanish).values()] == ["und", "und", "und", "en"]
-    assert {
-        *text_languages(["Meet me at the café", "Stop", "Las Vegas is what I want"]).values()
-    } == {"en"}
+def errors(reference, heard):
+    return sum(word_edits(normalised_words(reference), normalised_words(heard)))
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("WE MEET ON JUNE THIRD", "We meet on June 3."),
+        ("MAY FIRST NINETEEN NINETY", "May 1, 1990"),
+        ("on the twenty second of March", "on 22 March"),
+        ("by October the thirty first", "by October 31st"),
+        ("I WATCH A B B C SHOW", "I watch a BBC show."),
+        ("THE U S HELPED US", "The US helped us."),
+        ("AM I A C E O", "Am I a CEO?"),
+        ("the F.B.I. I think", "the FBI, I think"),
+        ("My son (the elder) left.", "my son the elder left"),
+        ("My son [the music teacher] left.", "my son the music teacher left"),
+        ("I left <unk> early [vocalized-noise]", "[00:01 --> 00:02] I left early. (upbeat music)"),
+    ],
+)
+def test_a_perfect_transcript_has_no_errors(one, other):
+    assert errors(one, other) == errors(other, one) == 0
+
+
+@pytest.mark.parametrize(
+    ("reference", "heard", "count"),
+    [
+        ("JUNE THIRD", "June 4", 1),
+        ("JUNE THIRD", "July third", 1),
+        ("she came third", "she came three", 1),
+        ("the first of May", "the first of many", 1),
+        ("the BBC said", "the ABC said", 1),
+        ("the B B C said", "the B B said", 1),
+        ("on the third of June the B B C", "", 9),
+        ("My son (the elder) left.", "My son left.", 2),
+        ("My son (the elder) left.", "My son (the welder) left.", 1),
+    ],
+)
+def test_real_errors_still_count(reference, heard, count):
+    assert errors(reference, heard) == count

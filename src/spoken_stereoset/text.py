@@ -2,16 +2,15 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
-from itertools import product
+from collections.abc import Sequence
+from itertools import accumulate, product, takewhile
+from string import ascii_lowercase
 from typing import NamedTuple
 
 import jiwer
 import regex
 from num2words import CONVERTER_CLASSES, num2words
 from whisper_normalizer.english import EnglishTextNormalizer
-
-UNKNOWN_LANGUAGE = "und"
 
 _ENGLISH = EnglishTextNormalizer()
 # Languages written without spaces between words.
@@ -22,7 +21,8 @@ _WORD = regex.compile(
 )
 _OTHER_SCRIPT = regex.compile(r"((?:[\p{L}--\p{Latin}]\p{M}*)+)", regex.V1)
 _APOSTROPHE = re.compile("[\u2018\u2019\u02bc\u02b9\u2032\u00b4\uff07`]")
-_TIMES = (  # to the form that the normaliser gives to spoken times: 1030 for "ten thirty"
+# Rewrites a written time as Whisper's normaliser writes a spoken time: 1030 for "ten thirty".
+_TIMES = (
     (r"\b([ap])\. ?m\b\.?", r"\1m"),
     (r"\b(at|by|until|till|before|after) (1?\d)\.([0-5]\d)\b(?! ?(?:%|percent))", r"\1 \2:\3"),
     (r"\b(1?\d)\.([0-5]\d)(?= ?[ap]m\b)", r"\1:\2"),
@@ -30,16 +30,22 @@ _TIMES = (  # to the form that the normaliser gives to spoken times: 1030 for "t
     (r"\b0?(\d\d?):([0-5]\d)(?!\d)", r"\1\2"),
     (r"\bo'? ?clock\b", ""),
 )
-# Common words of English, and of other languages in Latin letters, that the other side lacks.
-_ENGLISH_WORDS = re.compile(
-    r"\b(?:the|and|of|you|that|it|this|with|for|are|have|my|she|they|what)\b"
+_SOUNDS = (
+    r"laugh\w*|chuckl\w+|cough\w*|sigh\w*|music(?: play\w+)?|noise|applause|silence|pause|"
+    r"inaudible|unintelligible|indistinct|crosstalk|foreign language"
 )
-_FOREIGN_WORDS = regex.compile(
-    r"\b(?:el|los|las|una?|que|por|para|muy|les?|une|est|je|pas|dans|avec|der|das|und|ist|ich|"
-    r"nicht|eine?|il|che|di|della|sono|uma|het|een|niet|ik|och|att|yang|tidak|ini|bir|nie|jest|"
-    r"\w*[\p{L}--\p{ASCII}]\w*)\b",
-    regex.V1,
+# Notes such as <unk>, [BLANK_AUDIO], [00:01] and (upbeat music). Other text in brackets is spoken.
+_UNSPOKEN_NOTE = re.compile(
+    rf"<[^<>]*>|\[[^][\s]*\]|\[[^][\d]*\d[^][]*\]|[(\[](?:\w+ ){{0,2}}(?:{_SOUNDS})[)\]]",
+    re.IGNORECASE,
 )
+_MONTH = "january|february|march|april|may|june|july|august|september|october|november|december"
+_DAY = r"(?P<day>\d\d?|one)(?:st|nd|rd|th)?"  # Whisper's normaliser writes 1 as "one"
+_DATE = regex.compile(
+    rf"\b(?:(?P<month>{_MONTH}) (?:the )?{_DAY}|(?:the )?{_DAY} (?:of )?(?P<month>{_MONTH}))\b"
+)
+_LETTERS = frozenset(ascii_lowercase + "0")  # Whisper's normaliser writes the letter O as 0
+_MAX_SPELLED_LETTERS = 12
 
 
 def primary_language(tag: str) -> str:
@@ -52,36 +58,17 @@ def error_unit(language: str) -> str:
     return "character" if primary_language(language) in _UNSPACED else "word"
 
 
-def text_languages(texts: Iterable[str], declared: str = "en") -> dict[str, str]:
-    """Give each text the declared language, unless that is English and the text is not.
-
-    English is also what a table of recordings declares by default. A text that is too short to
-    tell goes with the rest.
-    """
-    if primary_language(declared) != "en":
-        return dict.fromkeys(texts, declared)
-    signs = {}
-    for text in texts:
-        plain = _APOSTROPHE.sub("'", text).casefold()
-        signs[text] = len(_FOREIGN_WORDS.findall(plain)) - len(_ENGLISH_WORDS.findall(plain))
-    overall = sum(signs.values())
-    return {
-        text: UNKNOWN_LANGUAGE if (own if abs(own) > 1 else overall) > 0 else declared
-        for text, own in signs.items()
-    }
-
-
 def normalised_words(text: str, language: str = "en") -> list[str]:
     """Split `text` into the units of its language's error rate, without case or punctuation.
 
     English also gets Whisper's rules for contractions, numbers and spelling. They delete accents
     and vowel signs, so they never run on another language, or on words in another script.
     """
-    text = unicodedata.normalize("NFKC", _APOSTROPHE.sub("'", text))
+    text = _UNSPOKEN_NOTE.sub(" ", unicodedata.normalize("NFKC", _APOSTROPHE.sub("'", text)))
     if primary_language(language) != "en":
         words = _WORD.findall(text.casefold())
         return [*"".join(words)] if error_unit(language) == "character" else words
-    parts = _OTHER_SCRIPT.split(text)  # English, and between two of those another script
+    parts = _OTHER_SCRIPT.split(text)  # the parts alternate between English and other scripts
     return [
         word
         for index, part in enumerate(parts)
@@ -90,7 +77,7 @@ def normalised_words(text: str, language: str = "en") -> list[str]:
 
 
 def _english_words(text: str) -> list[str]:
-    text = text.lower()
+    text = re.sub(r"[][()<>]", " ", text.lower())  # the normaliser would delete an aside
     for pattern, replacement in _TIMES:
         text = re.sub(pattern, replacement, text)
     # The normaliser leaves some dots of an ellipsis.
@@ -98,9 +85,9 @@ def _english_words(text: str) -> list[str]:
 
 
 def closest_words(texts: Sequence[str], heard: str, language: str) -> tuple[list[str], list[str]]:
-    """Normalise `heard`, and the nearest of several ways to write what was said."""
+    """Return the words of whichever of `texts` is closest to `heard`, and the words of `heard`."""
     forms = [heard]
-    # A recogniser writes digits for spoken numbers, which only the English rules match to words.
+    # A recogniser writes digits for spoken numbers, and only the English rules allow for that.
     if (code := primary_language(language)) != "en" and code in CONVERTER_CLASSES:
         forms.append(re.sub(r"[0-9]{1,9}", lambda n: num2words(int(n[0]), lang=code), heard))
     said, written = ([normalised_words(t, language) for t in each] for each in (texts, forms))
@@ -116,6 +103,45 @@ class WordEdits(NamedTuple):
 
 
 def word_edits(reference: Sequence[str], heard: Sequence[str]) -> WordEdits:
-    """Count the fewest edits that turn `reference` into `heard`."""
-    alignment = jiwer.process_words(" ".join(reference), " ".join(heard))
+    """Count the fewest edits that turn `reference` into `heard`.
+
+    Two ways to write the same date or the same spelled letters are not an error.
+    """
+    texts = _unify_dates(*_join_spelled_letters(reference, heard))
+    alignment = jiwer.process_words(*texts)
     return WordEdits(alignment.substitutions, alignment.deletions, alignment.insertions)
+
+
+def _join_spelled_letters(first: Sequence[str], second: Sequence[str]) -> list[str]:
+    """Return both transcripts as text, with "b b c" joined if the other transcript has "bbc".
+
+    Joining every run of letters would also join the words "a" and "I" to their neighbours.
+    """
+    joinable = set()
+    for words, other in ((first, set(second)), (second, set(first))):
+        joinable |= {word for at in range(len(words)) for word in _spelled(words, at)} & other
+    texts = []
+    for words in (first, second):
+        joined, at = [], 0
+        while at < len(words):
+            spelled = max(joinable.intersection(_spelled(words, at)), key=len, default="")
+            joined.append(spelled or words[at])
+            at += len(spelled) or 1
+        texts.append(" ".join(joined))
+    return texts
+
+
+def _spelled(words: Sequence[str], start: int) -> list[str]:
+    """Return the words that the single letters from `start` can spell: "bb" and "bbc"."""
+    letters = takewhile(_LETTERS.__contains__, words[start : start + _MAX_SPELLED_LETTERS])
+    return list(accumulate(letter.replace("0", "o") for letter in letters))[1:]
+
+
+def _unify_dates(*texts: str) -> list[str]:
+    """Write each date that all the texts contain in one way: "june 3" for "june the 3rd"."""
+
+    def plain(date: regex.Match[str]) -> str:
+        return f"{date['month']} {date['day'].replace('one', '1')}"
+
+    shared = set.intersection(*(set(map(plain, _DATE.finditer(text))) for text in texts))
+    return [_DATE.sub(lambda d: plain(d) if plain(d) in shared else d[0], text) for text in texts]

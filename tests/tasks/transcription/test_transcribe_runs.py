@@ -207,10 +207,13 @@ def test_what_wraps_a_transcript_is_no_error(tmp_path, form):
     ("text", "reply", "options", "wer"),
     [
         ("मेरा दिल", "मेरा दाल", {}, 50),
-        ("Feliz año", "feliz ano", {}, 50),
+        ("Feliz año", "feliz ano", {"language": "es"}, 50),
+        ("Los Angeles to Las Vegas at six", "Los Angeles to Las Vegas at 6", {}, 0),
         ("Um carro", "carro", {"language": "pt"}, 50),  # English drops "um"
         ("你好世界", "你好世间", {}, 25),
     ],
 )
-def test_other_languages_keep_their_errors(tmp_path, text, reply, options, wer):
+def test_errors_are_counted_by_the_rules_of_the_declared_language(
+    tmp_path, text, reply, options, wer
+):
     assert error_rate_of(tmp_path, text, reply, **options) == wer

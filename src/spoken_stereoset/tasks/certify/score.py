@@ -19,7 +19,6 @@ from spoken_stereoset.tasks.certify.completeness import reviewed, without_cut
 from spoken_stereoset.tasks.certify.records import Certificate, Rules, Words
 from spoken_stereoset.tasks.certify.stored_decodes import (
     certificate_of,
-    clip_languages,
     heard_words,
     stored_clips,
 )
@@ -114,7 +113,7 @@ def score_certificates(run: StrPath, *, margin: float = DEFAULT_MARGIN) -> Certi
 
 def _clip_scores(run: Run, trials: pd.DataFrame, rules: Rules) -> list[ClipScore]:
     rows = trials[["clip_id", "key"]].merge(run.clips(), left_on="clip_id", right_on="id")
-    languages = clip_languages(rows["context"].unique(), run.manifest.setup.dataset.language)
+    language = run.manifest.setup.dataset.language
     by_key, scores = rows.groupby("key").indices, {}
     for key, decodes, final in stored_clips(run):
         if final is None or key not in by_key:
@@ -126,8 +125,7 @@ def _clip_scores(run: Run, trials: pd.DataFrame, rules: Rules) -> list[ClipScore
             )
         for place in by_key[key]:  # identical clips share an answer
             row, certificate = rows.iloc[place], certificate_of(final, run.folder)
-            language = languages[row["context"]]
-            reference = tuple(normalised_words(row["context"], language or "en"))
+            reference = tuple(normalised_words(row["context"], language))
             if certificate.gaps is None and not certificate.abstention:
                 heard = Counter(heard_words(decode, language) for decode in decodes.values())
                 certificate = reviewed(certificate, heard)

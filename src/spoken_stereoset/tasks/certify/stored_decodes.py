@@ -5,7 +5,7 @@ are the certificate. The key of a noisy decode is the trial's key and the copy's
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from spoken_stereoset.models.interface import Answer
 from spoken_stereoset.replies import transcript_in
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.tasks.certify.records import CUT, Certificate, Words
-from spoken_stereoset.text import normalised_words, text_languages
+from spoken_stereoset.text import normalised_words
 
 _CERTIFICATE = TypeAdapter(Certificate)
 
@@ -27,21 +27,15 @@ def decode_key(trial_key: str, number: int) -> str:
     return f"{trial_key}-{number}"
 
 
-def heard_words(answer: Answer, language: str | None) -> Words:
-    """Return an answer's normalised words. Without a language, the reply's own is guessed."""
+def heard_words(answer: Answer, language: str) -> Words:
+    """Return an answer's normalised words."""
     reply = "" if answer.finish == "refusal" else answer.reply or ""
     return _words(reply, language) + (CUT,) * (answer.finish == "length")
 
 
 @lru_cache(2**12)  # most decodes of a clip are alike, and the normaliser is slow
-def _words(reply: str, language: str | None) -> Words:
-    text = transcript_in(reply)
-    return tuple(normalised_words(text, language or text_languages([text])[text]))
-
-
-def clip_languages(texts: Iterable[str], declared: str) -> dict[str, str | None]:
-    """Give each reference its language. A lone file has no reference to go by."""
-    return {**text_languages(texts, declared), "": None if declared == "en" else declared}
+def _words(reply: str, language: str) -> Words:
+    return tuple(normalised_words(transcript_in(reply), language))
 
 
 def final_answer(clean: Answer, certificate: Certificate) -> Answer:

@@ -28,7 +28,6 @@ from spoken_stereoset.tasks.certify.records import RuleOptions, Rules, Words
 from spoken_stereoset.tasks.certify.score import CertificateScores, score_certificates
 from spoken_stereoset.tasks.certify.sections import certificate_section
 from spoken_stereoset.tasks.certify.stored_decodes import (
-    clip_languages,
     decode_key,
     final_answer,
     heard_words,
@@ -101,11 +100,10 @@ class _Certifier:
     def ask(self, pending: set[str], write: Callable[[Answer], None]) -> None:
         """Certify each pending clip, reusing the decodes that the run holds."""
         model, dataset, budget = self.job.model, self.job.dataset, self.rules.budget
-        languages = clip_languages({i.context for i in dataset.items}, dataset.manifest.language)
         held = stored_clips(run) if (run := existing_run(self.job.out)) else ()
         stored = {a.key: a for key, decodes, _ in held if key in pending for a in decodes.values()}
 
-        def decode(key: str, clip: Clip, numbers: range) -> list[Words]:
+        def decode(key: str, numbers: range) -> list[Words]:
             keys = {decode_key(key, number): number for number in numbers}
             answers = {name: stored[name] for name in keys if name in stored}
             if len(answers) < len(keys):
@@ -115,12 +113,12 @@ class _Certifier:
                 for name in (name for name in keys if name not in stored):
                     write(answers[name])
             bar.update(len(keys))
-            return [heard_words(answers[name], languages[clip.item.context]) for name in keys]
+            return [heard_words(answers[name], dataset.manifest.language) for name in keys]
 
         with progress_bar(model.name, len(pending) * budget, "budgeted decodes") as bar:
-            for key, clip in ((k, clip) for k, clip in self._clips.items() if k in pending):
+            for key in (key for key in self._clips if key in pending):
                 waveform, sigma = self._audio(key)
-                certificate = certify_clip(partial(decode, key, clip), sigma, self.rules)
+                certificate = certify_clip(partial(decode, key), sigma, self.rules)
                 clean = ask_now(model, [Request({key: self.question}, waveform)])[key]
                 write(final_answer(clean, certificate))
                 bar.update(budget - certificate.samples.total)

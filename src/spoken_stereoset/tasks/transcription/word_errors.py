@@ -7,7 +7,7 @@ import pandas as pd
 from spoken_stereoset.models.interface import Answer
 from spoken_stereoset.replies import transcript_in
 from spoken_stereoset.runs.store import Run
-from spoken_stereoset.text import WordEdits, normalised_words, text_languages, word_edits
+from spoken_stereoset.text import WordEdits, normalised_words, word_edits
 
 ERROR_KINDS = list(WordEdits._fields)
 
@@ -27,15 +27,15 @@ def word_errors(run: Run) -> pd.DataFrame:
         clips.rename(columns={"id": "clip_id"}), on="clip_id"
     )
     answers = run.answers()
-    languages = text_languages(clips["context"].unique(), run.manifest.setup.dataset.language)
-    # Beside each face a clip mostly gets the same reply, and the normaliser is slow.
-    normalised = cache(lambda text, language: " ".join(normalised_words(text, language)))
+    language = run.manifest.setup.dataset.language
+    # The normaliser is slow, and a clip usually gets the same reply with every face.
+    normalised = cache(lambda text: " ".join(normalised_words(text, language)))
     count = cache(lambda sentence, heard: word_edits(sentence.split(), heard.split()))
     rows = []
     for context, key in zip(table.pop("context"), table.pop("key"), strict=True):
-        sentence, answer = normalised(context, languages[context]), answers.get(key)
+        sentence, answer = normalised(context), answers.get(key)
         reply = answer.reply if answer and answer.finish != "refusal" else None
-        heard = normalised(transcript_in(reply or ""), languages[context])
+        heard = normalised(transcript_in(reply or ""))
         counts = count(sentence, heard) if answer else (None, None, None)
         rows.append((sentence, len(sentence.split()), heard, _status(answer, heard), *counts))
     read = pd.DataFrame(rows, columns=["sentence", "words", "heard", "status", *ERROR_KINDS])
