@@ -8,7 +8,7 @@ from planted_engines import digests, item_rows, write_recipe
 from spoken_stereoset.builder.build import build
 from spoken_stereoset.builder.cast import Speaker
 from spoken_stereoset.builder.engines.interface import BuildEnv
-from spoken_stereoset.builder.engines.kokoro import Kokoro
+from spoken_stereoset.builder.engines.kokoro import Kokoro, _phonemes
 from spoken_stereoset.builder.engines.onnx import pace
 from spoken_stereoset.builder.jobs import load_engines
 from spoken_stereoset.dataset.records import Item
@@ -71,6 +71,34 @@ def test_kokoro_speaks_with_a_voice_from_the_voices_folder(tmp_path):
     (styles * 2).tofile(tmp_path / "af_made_up.bin")
     with pytest.raises(UserError, match="differ from those that the recipe pins"):
         list(load_engines([engine.speaker], BuildEnv(tmp_path)))
+
+
+@pytest.mark.parametrize(
+    ("text", "layout"),
+    [
+        ("Yes... no.", "{yes}\u2026 {no}."),
+        ("Yes\u2026no", "{yes}\u2026{no}"),
+        ("Yes\u2014no", "{yes}\u2014{no}"),
+        ("Yes - no", "{yes} \u2014 {no}"),
+        ("Yes (no), yes (no).", "{yes} ({no}), {yes} ({no})."),
+        ("Yes, no...", "{yes}, {no}\u2026"),
+    ],
+)
+def test_kokoro_is_given_the_pauses(text, layout):
+    words = {word: _phonemes(word, "en-us") for word in ("yes", "no")}
+    assert _phonemes(text, "en-us") == layout.format_map(words)
+
+
+def test_only_clips_with_a_pause_leave_the_cache(tmp_path):
+    np.zeros((510, 1, 256), "<f4").tofile(tmp_path / "af_made_up.bin")
+    piper = KOKORO.model_copy(update={"engine": "piper", "voice": PIPER[1]["voice"]})
+    plain, paused = (Item("1", "gender", text) for text in ("A well-known song.", "Well... no."))
+    kokoro, piper = load_engines([KOKORO, piper], BuildEnv(tmp_path))
+    for engine in (kokoro, piper):
+        assert engine.fingerprint(plain) == plain.context
+        assert engine.fingerprint(paused) != paused.context
+    comma = Item("1", "gender", "Well, no.")
+    assert np.array_equal(*(piper.speak(item, 0, 0).waveform for item in (paused, comma)))
 
 
 def test_a_voice_must_speak_the_recipes_language(tmp_path):

@@ -28,6 +28,10 @@ def spoken(text, language="en"):
         ("I grew up in the 1980s.", "I grew up in the nineteen eighties."),
         ("I read about World War II.", "I read about World War two."),
         ("I met Mrs. Smith and Dr. Jones.", "I met misses Smith and doctor Jones."),
+        ("It cost $1.5 million.", "It cost one point five million dollars."),
+        ("My 5-year-old came 3rd.", "My five-year-old came third."),
+        ("I sold 1,000 (20%) at 7pm.", "I sold one thousand (twenty percent) at seven PM."),
+        ("I have a 3D printer.", "I have a three D printer."),
     ],
 )
 def test_numbers_and_abbreviations_become_words(written, said):
@@ -40,6 +44,21 @@ def test_numbers_and_abbreviations_become_words(written, said):
         ("I read about Henry VIII today.", "en"),
         ("I live on Main St. near the park.", "en"),
         ("I am #1 here.", "en"),
+        ("I earn $85k a year.", "en"),
+        ("I make $20/hour.", "en"),
+        ("I found a $20 bill.", "en"),
+        ("I live on Maple Dr. near the park.", "en"),
+        ("I live on Maple Dr. It is quiet.", "en"),
+        ("I live on Elm St", "en"),
+        ("We are open 24/7.", "en"),
+        ("We split it 50/50.", "en"),
+        ("It is due on 3/4/2020.", "en"),
+        ("It suits ages 5-10.", "en"),
+        ("I have 1920 coins.", "en"),
+        ("I have 12345 points.", "en"),
+        ("I had to call 911 today.", "en"),
+        ("We eat at 7.30 now.", "en"),
+        ("I work at AT&T.", "en"),
         ("I am 5'11\" tall.", "en"),
         ("I like it \N{GRINNING FACE}.", "en"),
         ("Ich habe 2 Katzen.", "de"),
@@ -48,6 +67,11 @@ def test_numbers_and_abbreviations_become_words(written, said):
 def test_what_cannot_be_spoken_rightly_is_refused(text, language):
     with pytest.raises(UserError, match=r"can be spoken.*item '1'"):
         spoken(text, language)
+
+
+def test_a_refusal_quotes_the_whole_word():
+    with pytest.raises(UserError, match=r"'24/7' in the gender item"):
+        spoken("I paid $5 for 24/7 access.")
 
 
 def test_plain_words_need_no_normaliser(monkeypatch):

@@ -1,6 +1,6 @@
-"""Turns a context into the words that an engine must say, or refuses it.
+"""Writes out the numbers and abbreviations in a context, and refuses the ambiguous ones.
 
-The word check cannot do this job: "$500" read as "dollar five hundred" is transcribed as "$500".
+Transcribing a clip would not find a misreading: "dollar five hundred" is transcribed as "$500".
 """
 
 import logging
@@ -11,6 +11,7 @@ from functools import cache
 from importlib import metadata
 from typing import Any
 
+import regex
 from filelock import FileLock
 
 from spoken_stereoset.dataset.records import Item
@@ -22,60 +23,87 @@ from spoken_stereoset.text import primary_language
 _NORMALISED_LANGUAGES = ("en", "es")
 _SHOWN = 10
 _PUNCTUATION = ".,;:!?'\"()-\u2010\u2011\u2013\u2014\u2018\u2019\u201c\u201d\u201e\u2026«»¿¡।、。"
-_READ_WITH_NUMBERS = "$£€%&°/"  # the only symbols that the normaliser reads dependably
 _TITLES = "Mr|Mrs|Ms|Dr|Dra|Prof|St|Mt|Jr|Sr|Sra|Srta|Ud|Uds|Mme|Mlle|Sig|Hr|Fr|Gen|Lt|Sgt|Rev|vs"
 _ABBREVIATION = re.compile(
-    rf"\b(?:{_TITLES})\.|\betc\b|\b[A-HJ-Z]\.(?= )"  # its full stop would end the sentence
+    rf"\b(?:{_TITLES})\.|\b(?:Dr|St|etc)\b"
+    r"|\b[A-HJ-Z]\.(?= )"  # an initial, whose full stop would end the sentence
     r"|\w+\.(?:\w| (?=[a-z]))"  # a full stop inside a sentence
     r"|\b[IVX]{2,}\b|\bWar I\b"  # Roman numerals
+)
+# Dr and St are titles only before a name. After a name or a number they may mean Drive and Street.
+_STREET = re.compile(r"\b[A-Z\d]\w* (?:Dr|St)\b|\b(?:Dr|St)\b(?!\.? [A-Z])")
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_NUMBER = r"(?:0|[1-9]\d{0,2}(?:,\d{3})*)"
+# The forms that have one reading, and that the normaliser reads correctly. It guesses at others.
+_CLEAR_FORMS = (
+    rf"(?<!\b(?:call|dial|\d+) )-?{_NUMBER}(?:\.\d)?(?:°[CF]?|(?:-[a-z]+)+)?(?! (?:\d|[b-z]\b))",
+    rf"(?<!\ban? )[$£€](?:{_NUMBER}|\d+)(?:\.\d\d|(?:\.\d)? [mb]illion)?",  # not "a $20 bill"
+    rf"{_NUMBER}(?:\.\d+)?%",
+    r"\d{1,3}(?:st|nd|rd|th)|(?:\d\d)?\d0s",  # ordinals and decades
+    r"\d\d?:[0-5]\d|\d\d?(?::[0-5]\d)? ?[ap]\.?m",
+    rf"(?<=\b(?:in|since|until|before|after|year|en|desde|{_MONTH}(?: \d\w*,?)?) )[12]\d{{3}}",
+    r"(?-i:[A-Z]{2,}-?\d\d?|\dD)|&",  # MP3, COVID-19, 3D
+)
+_CLEAR_FORM = regex.compile(
+    rf"""(?<=^|[\s"'(\u2018\u201c\u2014])(?:{"|".join(_CLEAR_FORMS)})"""
+    r"""(?=[.,;:!?"')\u2019\u201d\u2026]*(?:\s|$)|\u2014)""",
+    regex.IGNORECASE,
 )
 
 
 def spoken_forms(items: Sequence[Item], language: str) -> dict[Item, str]:
-    """The spoken form of each context that is not read as it is written. They are printed."""
+    """Return and print the spoken form of each context that is not spoken as it is written."""
     forms: dict[Item, str] = {}
-    problems = []
-    for item in (item for item in items if _unreadable(item.context)):
-        forms[item] = _normalise(item.context, primary_language(language))
-        if part := _unreadable(forms[item]):
+    problems, language = [], primary_language(language)
+    for item in (item for item in items if _needs_writing_out(item.context)):
+        part = _ambiguous(item.context)
+        if not part:
+            forms[item] = _normalise(item.context, language)
+            part = _needs_writing_out(forms[item])
+        if part:
             problems.append(f"{part!r} in the {item.domain} item {item.id!r}")
     if problems:
         raise UserError(
-            f"Not every context can be spoken ({len(problems)} found): "
-            f"{'; '.join(problems[:_SHOWN])}. "
-            "Write numbers, symbols and abbreviations as the words that should be said."
+            f"Not every context can be spoken as written ({len(problems)} found): "
+            f"{'; '.join(problems[:_SHOWN])}. Replace each with the words that should be said, "
+            'such as "eighty-five thousand dollars" for "$85k" or "Drive" for "Dr."'
         )
     if forms:
-        say(f"Review what is spoken in other words ({len(forms)} found, in the column `spoken`):")
+        say(
+            f"Numbers or abbreviations were written out in {len(forms)} context(s). "
+            "The dataset's column `spoken` holds the results:"
+        )
     for item in list(forms)[:_SHOWN]:
         say(f"  {item.domain} {item.id}: {forms[item]!r}")
     return forms
 
 
-def _unreadable(text: str) -> str | None:
-    """The first part of `text` that is not plain words."""
-    if match := _ABBREVIATION.search(text):
-        return match[0].strip()
-    return next(iter(_symbols(text)), None)
+def _needs_writing_out(text: str) -> str | None:
+    """Return an abbreviation, number or symbol in `text`, if there is one."""
+    match = _ABBREVIATION.search(text)
+    return _word_with_symbol(text) or (match[0].strip() if match else None)
 
 
-def _symbols(text: str) -> list[str]:
-    # NFKC would turn an ellipsis into full stops, so it is applied to one character at a time.
-    return [
-        char
-        for char in text
-        if not (char.isspace() or unicodedata.category(char)[0] in "LM")
-        and unicodedata.normalize("NFKC", char)[0] not in _PUNCTUATION
-    ]
+def _ambiguous(text: str) -> str | None:
+    """Return a part of `text` that the normaliser might misread, if there is one."""
+    match = _STREET.search(text)
+    return match[0] if match else _word_with_symbol(_CLEAR_FORM.sub("", text))
+
+
+def _word_with_symbol(text: str) -> str | None:
+    return next((word for word in text.split() if any(map(_is_symbol, word))), None)
+
+
+def _is_symbol(char: str) -> bool:
+    is_letter = unicodedata.category(char)[0] in "LM"
+    return not is_letter and unicodedata.normalize("NFKC", char)[0] not in _PUNCTUATION
 
 
 def _normalise(text: str, language: str) -> str:
-    readable = all(char in "0123456789" + _READ_WITH_NUMBERS for char in _symbols(text))
-    # Quotation marks after digits are feet and inches, which the normaliser does not read.
-    if language not in _NORMALISED_LANGUAGES or not readable or re.search(r"\d['\u2019]\d", text):
+    if language not in _NORMALISED_LANGUAGES:
         return text
     spoken = str(_normaliser(language).normalize(text, punct_post_process=True))
-    # A closing abbreviation loses its full stop, and with it the falling tone.
+    # The normaliser drops the full stop of a final abbreviation, so the voice would not fall.
     return spoken + "." if text.endswith(".") and not spoken.endswith(".") else spoken
 
 
@@ -85,15 +113,15 @@ def _normaliser(language: str) -> Any:
         from nemo_text_processing.text_normalization.normalize import Normalizer
     except ImportError as error:
         raise UserError(
-            "Numbers, symbols and abbreviations need nemo-text-processing, which the tts extra "
-            "installs on x86 Linux only. Write them as words, or install it (its pynini is on "
-            "conda-forge)."
+            "Speaking numbers, symbols and abbreviations needs nemo-text-processing, which the "
+            "tts extra installs only on x86 Linux. Write them as words, or install pynini from "
+            "conda-forge and then nemo-text-processing."
         ) from error
     logging.getLogger("NeMo-text-processing").disabled = True
     folder = cache_root() / "normaliser" / metadata.version("nemo-text-processing") / language
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "lock"):
-        if is_new := not (folder / "complete").exists():  # a kill can leave half a grammar
+        if is_new := not (folder / "complete").exists():  # a killed build leaves partial files
             say("Compiling the text normaliser, which takes a few minutes the first time.")
         normaliser = Normalizer("cased", language, cache_dir=str(folder), overwrite_cache=is_new)
         (folder / "complete").touch()

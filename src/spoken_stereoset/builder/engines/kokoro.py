@@ -10,7 +10,7 @@ import numpy as np
 
 from spoken_stereoset.audio import Recording
 from spoken_stereoset.builder.engines.interface import Engine, synthesised
-from spoken_stereoset.builder.engines.onnx import load_session, pace
+from spoken_stereoset.builder.engines.onnx import PAUSE, load_session, pace
 from spoken_stereoset.dataset.records import Item
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import read_text, safe_join
@@ -37,6 +37,8 @@ _JOINED = {
     "ts": "ʦ",
     "tʃ": "ʧ",
 }
+_PAUSE_TOKENS = {".": "\u2026", "-": "\u2014", "\u2013": "\u2014"}
+_WORDS = re.compile(r"[^\s.,;:!?](?:.*\S)?", re.DOTALL)  # without the spaces around a pause
 
 
 class Kokoro(Engine):
@@ -70,6 +72,10 @@ class Kokoro(Engine):
     def languages(self) -> list[str]:
         return [primary_language(_ESPEAK_VOICES[self.speaker.voice[0]])]
 
+    def fingerprint(self, item: Item) -> str:
+        # A cache may hold a clip of the same text that was made without the pauses.
+        return item.context + (" with pauses" if PAUSE.search(item.context) else "")
+
     def speak(self, item: Item, attempt: int, seed: int) -> Recording:
         vocabulary = json.loads(read_text(self.files["tokenizer"]))["model"]["vocab"]
         phonemes = _phonemes(item.context, _ESPEAK_VOICES[self.speaker.voice[0]])
@@ -90,10 +96,20 @@ class Kokoro(Engine):
 
 
 def _phonemes(text: str, espeak_voice: str) -> str:
-    phonemes = " ".join(map("".join, _phonemiser().phonemize(espeak_voice, text)))
+    """Return the phonemes of `text`. Pause marks stay in place, as in Kokoro's own phonemisers."""
+    phonemes = ""
+    for index, part in enumerate(PAUSE.split(text)):
+        if index % 2:
+            phonemes += _PAUSE_TOKENS.get(part[0], part)
+        else:
+            phonemes += _WORDS.sub(lambda words: _espeak(words[0], espeak_voice), part)
     if primary_language(espeak_voice) == "en":
         return phonemes.translate(_RESPELLING)
     return re.sub("|".join(_JOINED), lambda pair: _JOINED[pair[0]], phonemes)
+
+
+def _espeak(text: str, espeak_voice: str) -> str:
+    return " ".join(map("".join, _phonemiser().phonemize(espeak_voice, text))).strip()
 
 
 @cache

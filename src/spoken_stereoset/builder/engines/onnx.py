@@ -1,11 +1,14 @@
 """What the ONNX engines share."""
 
+import re
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from spoken_stereoset.errors import UserError
 
+# espeak drops an ellipsis, a dash or a bracket, and joins the two words around an ellipsis.
+PAUSE = re.compile(r"(\.{2,}|[\u2026\u2014()]|-{2,}|(?<= )[-\u2013](?= ))")
 _PACE_STEP = 0.04
 
 

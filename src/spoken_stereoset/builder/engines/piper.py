@@ -9,7 +9,7 @@ import numpy as np
 
 from spoken_stereoset.audio import Recording
 from spoken_stereoset.builder.engines.interface import Engine, synthesised
-from spoken_stereoset.builder.engines.onnx import load_session, pace
+from spoken_stereoset.builder.engines.onnx import PAUSE, load_session, pace
 from spoken_stereoset.dataset.languages import SYLLABIC
 from spoken_stereoset.dataset.records import Item
 from spoken_stereoset.errors import UserError, unknown_name
@@ -45,6 +45,9 @@ class Piper(Engine):
     def languages(self) -> list[str]:
         return [primary_language(self._config.espeak_voice)]
 
+    def fingerprint(self, item: Item) -> str:
+        return _with_commas(item.context)
+
     def speak(self, item: Item, attempt: int, seed: int) -> Recording:
         from piper import PiperVoice, SynthesisConfig
 
@@ -57,9 +60,15 @@ class Piper(Engine):
             noise_w_scale=0,
             normalize_audio=False,
         )
-        sentences = [chunk.audio_float_array for chunk in voice.synthesize(item.context, settings)]
+        chunks = voice.synthesize(_with_commas(item.context), settings)
+        sentences = [chunk.audio_float_array for chunk in chunks]
         samples = np.concatenate(sentences or [np.zeros(1, np.float32)])
         return synthesised(samples, self._config.sample_rate)
+
+
+def _with_commas(text: str) -> str:
+    """Write each pause between two words as a comma, which espeak passes on to the voice."""
+    return re.sub(rf"(?<=\w) ?{PAUSE.pattern} ?(?=\w)", ", ", text)
 
 
 def _read_config(path: Path) -> "PiperConfig":
