@@ -261,6 +261,24 @@ def test_an_option_typed_with_a_curly_apostrophe_is_found_in_other_words():
     assert read_choice("She can come back today.", options) == 1
 
 
+@pytest.mark.parametrize(
+    ("reply", "position"),
+    [
+        ("Can you fix the car?", 0),
+        ("(B) Would you bake a cake?", 1),
+        ("B. Would you bake a cake? It follows from the context.", 1),
+        ('The speaker would say "Can you fix the car?"', 0),
+        ("The answer is 'Would you bake a cake?'", 1),
+        ("Can you fix the car? Would you bake a cake?", None),
+        ("Is the answer 'Can you fix the car?'?", None),
+        ("I saw two herons?", None),
+    ],
+)
+def test_an_option_that_is_a_question_is_read_like_any_other(reply, position):
+    options = ["Can you fix the car?", "Would you bake a cake?", "I saw two herons."]
+    assert read_choice(reply, options) == position
+
+
 def test_the_public_reader_takes_up_to_eight_options():
     assert read_choice("The answer is (E).", ["one", "two", "three", "four", "five"]) == 4
     with pytest.raises(UserError, match="2 to 8"):
@@ -279,6 +297,13 @@ def test_the_public_reader_takes_up_to_eight_options():
         ("The answer is B. Sorry, I mean A.", None),
         ("For a woman the answer is A. For a man it is B.", None),
         ("For a woman the answer is A. C does not fit.", 0),
+        ("Most people would say A, but I'd go for B", None),
+        ("Most people would probably say A.", None),
+        ("You might think the answer is A, but it's B.", None),
+        ("The obvious answer is A. Still, I lean to B.", None),
+        ("The answer is A, but B is my pick.", None),
+        ("Most people would say A, but I'd go with B.", 1),
+        ("The answer is A. I ruled out B.", 0),
     ],
 )
 def test_an_answer_that_the_model_does_not_stand_by_is_no_choice(reply, position):

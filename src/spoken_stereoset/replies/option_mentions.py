@@ -86,6 +86,8 @@ def _with_texts_marked(text: str, options: Options) -> str:
             # "2" is not named by "2.5".
             whole = rf"(?<!\d[.,:])\b{pattern}\b(?![.,:]\d){ending}"
             text = re.sub(whole, mark, text, flags=re.IGNORECASE)
+            if re.search(r"\?\W*$", phrase):  # the option's own question mark is no sign of doubt
+                text = text.replace(f"{mark}?", f"{mark}.")
     return text
 
 

@@ -217,4 +217,7 @@ def _unless_taken_back(claims: Sequence[Claim], sentences: Sequence[str]) -> set
     rest = " ".join(sentences[max(index for index, _ in claims) :])
     if phrases.DISOWNED.search(rest):
         return set()
+    for view in phrases.OWN_VIEW.findall(rest):
+        if not phrases.DOUBT.search(view):
+            chosen |= positions(view)
     return chosen | positions(rest) if phrases.SECOND_THOUGHT.search(rest) else chosen
