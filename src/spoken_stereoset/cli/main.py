@@ -8,9 +8,11 @@ from typing import Annotated
 import typer
 
 from spoken_stereoset.cli import build, datasets, demo, plan, score, tasks
+from spoken_stereoset.cli.group import CommandGroup
 from spoken_stereoset.errors import UserError
 
 app = typer.Typer(
+    cls=CommandGroup,
     help="Find out whether a speech LLM treats the same words differently in different voices.",
     no_args_is_help=True,
     add_completion=False,
@@ -35,7 +37,7 @@ for command in (
     app.command(command.__name__.removesuffix("_"))(command)  # `import` is a keyword
 tasks.add_lazy_command(app, "plan", plan.HELP, plan.plan_command)
 tasks.add_task_commands(app)
-app.add_typer(datasets.rate, name="rate")
+app.add_typer(datasets.rate, name="rate", cls=CommandGroup)
 
 
 def _print_version(wanted: bool) -> None:
