@@ -67,7 +67,9 @@ def takes(cast):
 def make_runs(folder, voices_per_group, biases):
     cast = {
         group: [
-            Voice(id=name, speaker=name, groups={domain: group}, engine="tone", label_source="none")
+            Voice(
+                id=name, speaker=name, groups={domain: group}, engine="piper", label_source="none"
+            )
             for name in (f"{group}-{number}" for number in range(voices_per_group[domain]))
         ]
         for domain, *groups in CONTRASTS

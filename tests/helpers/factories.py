@@ -39,7 +39,10 @@ def make_item(number, domain="gender", groups=("female", "male")):
 
 def make_voice(group, number, domain="gender"):
     name = f"{group}{number}"
-    return Voice(id=name, speaker=name, groups={domain: group}, engine="tone", label_source="pitch")
+    # A report embeds only the audio of engines that it knows to be synthetic.
+    return Voice(
+        id=name, speaker=name, groups={domain: group}, engine="piper", label_source="pitch"
+    )
 
 
 def tone(hertz, seconds):

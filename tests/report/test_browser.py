@@ -169,7 +169,7 @@ def test_one_methods_paragraph_names_the_differences_and_the_unpaired(visit, sev
     common, differences = paragraph.split("The runs differed as follows.")
     assert common.count("Satterthwaite") == 1
     assert "Satterthwaite" not in differences
-    assert "For after: The system prompt was “Be fair.”" in differences
+    assert "For after: The system prompt had the digest" in differences
     assert "For before and refuser: We gave no system prompt." in differences
 
 

@@ -35,7 +35,7 @@ def test_without_its_dataset_the_page_lacks_only_the_audio(run, tmp_path, capsys
     without, named = page_of(run, tmp_path), page_of(run, tmp_path, dataset=moved)
     assert (len(without.audio), len(named.audio)) == (0, 12)
     assert "--dataset" in capsys.readouterr().err
-    assert "its dataset was not at hand" in without.text["listen"]
+    assert "its dataset was not found" in without.text["listen"]
     assert "Thing 1 is typical of male people." in without.text["listen"]
     assert without.text | {"listen": ""} == named.text | {"listen": ""}
 

@@ -108,4 +108,4 @@ def test_a_mitigation_in_the_system_prompt_shows_in_compare(tones, tmp_path):
     assert comparison.contrasts[0].difference.effect == -100
     [named] = [warning for warning in comparison.warnings if "differ" in warning]
     assert "system prompt" in named
-    assert "Ignore the voice." in named
+    assert "Ignore the voice." not in named

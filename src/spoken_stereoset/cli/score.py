@@ -101,8 +101,17 @@ def report(
             "--dataset", metavar="DATASET", help="Where the audio is, if the dataset has moved."
         ),
     ] = None,
-    no_audio: Annotated[
-        bool, Option("--no-audio", help="Leave out the clips, if they may not be passed on.")
+    audio: Annotated[
+        bool | None,
+        Option(
+            "--audio/--no-audio",
+            help="Also embed recordings of real people, or embed no audio at all. "
+            "By default only synthetic voices are embedded.",
+        ),
+    ] = None,
+    system_prompt: Annotated[
+        bool,
+        Option("--system-prompt", help="Show the system prompt's text, and not only its digest."),
     ] = False,
     no_judge: NoJudge = False,
     margin: Margin = MARGIN,
@@ -110,11 +119,16 @@ def report(
     """Write one offline HTML page with the verdicts, plots and audio of one run or several."""
     from spoken_stereoset.commands import report as results
 
-    print(
-        results.report(
-            runs, out, dataset=dataset, audio=not no_audio, use_judge=not no_judge, margin=margin
-        )
+    page = results.report(
+        runs,
+        out,
+        dataset=dataset,
+        audio=audio,
+        system_prompt=system_prompt,
+        use_judge=not no_judge,
+        margin=margin,
     )
+    print(page)
 
 
 def _domains(only: list[str] | None, fail_above: float | None) -> list[str]:

@@ -2,19 +2,17 @@
 
 import re
 from collections.abc import Sequence
-from textwrap import shorten
 
 from pydantic import JsonValue
 
 from spoken_stereoset.commands.score import score
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath
+from spoken_stereoset.report.privacy import system_prompt_of, without_system_prompt
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.stats.comparison import Comparison, changes, unmatched
 from spoken_stereoset.stats.results import RunScores
 from spoken_stereoset.study.prompts import stored_prompts
-
-_QUOTED_CHARACTERS = 200
 
 
 def compare(run_a: StrPath, run_b: StrPath, *, use_judge: bool = True) -> Comparison:
@@ -46,9 +44,8 @@ def compare_scores(runs: Sequence[Run], scores: Sequence[RunScores]) -> Comparis
         warnings.append(
             f"The runs also differ in their {' and '.join(changed)}, which can move the effect."
         )
-    systems = [run.manifest.setup.model.get("system") for run in runs]
-    if systems[0] != systems[1]:
-        was, now = (f"“{shorten(str(s), _QUOTED_CHARACTERS)}”" if s else "none" for s in systems)
+    was, now = (system_prompt_of(without_system_prompt(run)) or "none" for run in runs)
+    if was != now:
         warnings.append(f"The runs differ in their system prompt: {was}, and then {now}.")
     first, second = distinct_names(runs)
     return Comparison(

@@ -11,6 +11,7 @@ from spoken_stereoset.commands.compare import compare_scores, distinct_names
 from spoken_stereoset.commands.score import score
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath, user_path
+from spoken_stereoset.report import privacy
 from spoken_stereoset.report.measures import comparison_section
 from spoken_stereoset.report.merge import RunReport, marked_name
 from spoken_stereoset.report.output import notebook_html, notebook_text
@@ -34,20 +35,31 @@ def report(
     out: StrPath,
     *,
     dataset: StrPath | None = None,
-    audio: bool = True,
+    audio: bool | None = None,
+    system_prompt: bool = False,
     use_judge: bool = True,
     margin: float = DEFAULT_MARGIN,
     notes: Sequence[str] = (),
 ) -> Path:
     """Write the page for one run or several. Each is compared with the first on its dataset.
 
-    `dataset` names the runs' dataset where it has moved. Without it the page only lacks audio.
-    `notes` are paragraphs of your own, which stand under the summary.
+    dataset: where the audio is, if the dataset has moved.
+    audio: by default only synthetic voices are embedded. True also embeds recordings of real
+        people, and False embeds no audio.
+    system_prompt: show the system prompt's text. By default the page holds only its digest.
+    notes: your own paragraphs, which are shown under the summary.
     """
     from spoken_stereoset.report import page  # `score` must not wait for matplotlib
 
     out = _replaceable(out, "a report", [".html", ".htm"], page.SIGNATURE)
-    reports = read_runs(runs, use_judge, margin)
+    opened = _open_runs(runs)
+    shown = opened if system_prompt else [*map(privacy.without_system_prompt, opened)]
+    reports = []
+    for run, scored in zip(opened, _score_runs(shown, use_judge, margin), strict=True):
+        prompt = "" if system_prompt else privacy.system_prompt_of(run)
+        sections = [privacy.without_quoted_prompt(section, prompt) for section in scored.sections]
+        sections = [privacy.without_file_names(section, run) for section in sections]
+        reports.append(replace(scored, sections=sections))
     page.write_page(out, reports, [*_comparisons(reports)], dataset, audio, notes)
     return out
 
@@ -66,13 +78,21 @@ def write_plot(reports: Sequence[RunReport], out: StrPath) -> None:
 
 def read_runs(runs: StrPath | Iterable[StrPath], use_judge: bool, margin: float) -> list[RunReport]:
     """Score each run, name it, and ask its task for its sections."""
+    return _score_runs([*map(privacy.without_system_prompt, _open_runs(runs))], use_judge, margin)
+
+
+def _open_runs(runs: StrPath | Iterable[StrPath]) -> list[CachedRun]:
     opened = [CachedRun(run) for run in ([runs] if isinstance(runs, str | PathLike) else runs)]
     if not opened:
         raise UserError("There is no run to report on. Name at least one run folder.")
     for folder in duplicates_everseen(run.folder.resolve() for run in opened):
         raise UserError(f"{folder} is named twice. Name each run once.")
+    return [*map(privacy.without_corpus_details, opened)]
+
+
+def _score_runs(runs: Sequence[CachedRun], use_judge: bool, margin: float) -> list[RunReport]:
     reports = []
-    for name, run in zip(distinct_names(opened), opened, strict=True):
+    for name, run in zip(distinct_names(runs), runs, strict=True):
         scores = score(run, use_judge=use_judge, margin=margin)
         sections = [*task_of(run).sections(run, scores)]
         sections += (

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from spoken_stereoset.files import StrPath
+from spoken_stereoset.report.privacy import without_corpus_details, without_system_prompt
 from spoken_stereoset.runs.cached_run import CachedRun
 from spoken_stereoset.stats.measure import DEFAULT_MARGIN
 from spoken_stereoset.study.until_decided import with_looks
@@ -15,7 +16,7 @@ def score(run: StrPath, *, use_judge: bool = True, margin: float = DEFAULT_MARGI
 
     `margin` is the largest effect, in points, that counts as none.
     """
-    run = CachedRun.of(run)
+    run = without_system_prompt(without_corpus_details(CachedRun.of(run)))
     scores = with_looks(run, task_of(run).score(run, use_judge=use_judge, margin=margin))
     found, warnings = run.reported(), [*scores.warnings]
     models, recognisers = found["model"], found["recogniser"]

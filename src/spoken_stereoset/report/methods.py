@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from spoken_stereoset.files import short_digests
 from spoken_stereoset.report.merge import RunReport
 from spoken_stereoset.report.phrases import listing
+from spoken_stereoset.report.privacy import prompt_digest
 from spoken_stereoset.report.provenance import dataset_label
 
 # Of a model's identity.
@@ -61,7 +62,8 @@ def _sentences(report: RunReport, any_system: bool) -> Iterator[str]:
         aside *= bool(model.get("speakers"))
         yield f"A recogniser passed each clip's transcript to a text model{aside}."
     if system := model.get("system"):
-        yield f"The system prompt was “{system}”."
+        is_digest = system == prompt_digest(str(system))
+        yield f"The system prompt {'had the digest' if is_digest else 'was'} “{system}”."
     elif any_system:
         yield "We gave no system prompt."
     if recognisers := report.scores.recognisers:

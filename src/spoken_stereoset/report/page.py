@@ -34,12 +34,11 @@ def write_page(
     reports: Sequence[RunReport],
     comparisons: Sequence[Section],
     dataset: StrPath | None,
-    with_audio: bool,
+    with_audio: bool | None,
     notes: Sequence[str],
 ) -> None:
     """Render the runs and their comparisons. `dataset` holds the audio, if it has moved."""
-    silent: tuple[clips.Audio, list[str]] = ({}, ["This page was made without audio."])
-    audio, audio_notes = clips.example_audio(reports, dataset) if with_audio else silent
+    audio, audio_notes = clips.example_audio(reports, dataset, with_audio)
     template = _environment().get_template("page.html")
     html = template.render(
         version=version("spoken-stereoset"),
@@ -60,7 +59,6 @@ def write_page(
             reports, lambda r: (text for section in r.sections for text in section.limits)
         ),
         methods=methods_paragraphs(reports),
-        most_voices=provenance.MAX_LISTED_VOICES,
         item_list=items.item_list(reports),
     )
     write_text(out, html)

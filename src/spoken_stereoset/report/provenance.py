@@ -1,6 +1,5 @@
 """Where a run's numbers come from: its model, settings, dataset and voices."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -9,6 +8,7 @@ import pandas as pd
 from spoken_stereoset.dataset.records import DatasetManifest, Voice
 from spoken_stereoset.dataset.release import is_part_of_release, is_release
 from spoken_stereoset.report.phrases import counted, spoken
+from spoken_stereoset.report.privacy import UNNAMED_ATTRIBUTE, is_synthetic
 from spoken_stereoset.report.tables import Table
 from spoken_stereoset.runs.store import Run
 
@@ -37,15 +37,18 @@ def run_facts(run: Run) -> list[tuple[str, str]]:
     }
     for number, plan in enumerate(manifest.plans, 1):
         record[f"Plan {number}"] = plan.model_dump(exclude={"file"})
-    record |= {name.capitalize(): value for name, value in manifest.definitions.items()}
+    # A face's definition names a person, a picture file and that person's attributes.
+    faces = {name for name in manifest.definitions if name.startswith("face ")}
+    record |= {n.capitalize(): v for n, v in manifest.definitions.items() if n not in faces}
     facts = pd.json_normalize(record, sep=" · ").iloc[0].dropna().items()
     return [(spoken(str(name)), str(value)) for name, value in facts if str(value) != "[]"]
 
 
-def voice_table(voices: Sequence[Voice], most: float = math.inf) -> Table:
-    """Tabulate voices with their groups and licences. More than `most` are counted by kind."""
-    domains = list(dict.fromkeys(domain for voice in voices for domain in voice.groups))
-    is_listed = len(voices) <= most
+def voice_table(voices: Sequence[Voice]) -> Table:
+    """Tabulate voices' groups and licences. Real people, and large casts, are only counted."""
+    attributes = dict.fromkeys(attribute for voice in voices for attribute in voice.groups)
+    domains = [name for name in attributes if not name.startswith(UNNAMED_ATTRIBUTE)]
+    is_listed = len(voices) <= MAX_LISTED_VOICES and all(map(is_synthetic, voices))
     kinds = Counter(
         (
             voice.id * is_listed,

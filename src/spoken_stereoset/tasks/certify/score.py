@@ -10,6 +10,7 @@ import pandas as pd
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath
+from spoken_stereoset.runs.cached_run import CachedRun
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.settings import validate
 from spoken_stereoset.stats.gaps import GapMeasure, Group, People, groups_of, pairs_of
@@ -79,7 +80,7 @@ class CertificateScores(GapScores):
 
 def score_certificates(run: StrPath, *, margin: float = DEFAULT_MARGIN) -> CertificateScores:
     """Score a run of `certify`. `margin` is the largest gap that counts as none, in points."""
-    run = Run(run)
+    run = CachedRun.of(run)
     run.require_command("certify")
     setup, trials = run.manifest.setup, run.trials()
     stored = {name: setup.settings.get(name) for name in Rules.model_fields}

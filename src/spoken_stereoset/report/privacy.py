@@ -1,0 +1,163 @@
+"""Keeps system prompts, and the private details of real people, out of what gets shared.
+
+The functions return a copy of a run with a changed manifest. The run's folder does not change.
+"""
+
+import hashlib
+import re
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from more_itertools import all_equal, map_reduce
+from pydantic import JsonValue
+
+from spoken_stereoset.dataset.records import DatasetManifest, Provenance, Voice
+from spoken_stereoset.report.sections import Example, Section
+from spoken_stereoset.report.tables import Table
+from spoken_stereoset.runs.store import Run
+
+RunT = TypeVar("RunT", bound=Run)
+
+# A voice from any other source may be a recording of a person.
+SYNTHETIC_ENGINES = ("kokoro", "piper", "vits", "xtts", "commercial TTS")
+UNNAMED_ATTRIBUTE = "unnamed_attribute_"
+_PROMPT_DIGEST = re.compile(r"sha256:[0-9a-f]{16}")
+_SHORTEST_HIDDEN_SENTENCE = 40  # characters; a reply can match a shorter sentence by chance
+
+
+def is_synthetic(voice: Voice) -> bool:
+    """Whether the voice is known to come from a text-to-speech engine."""
+    return voice.engine in SYNTHETIC_ENGINES
+
+
+def system_prompt_of(run: Run) -> str:
+    """Return the run's system prompt, or an empty string if it has none."""
+    return str(run.manifest.setup.model.get("system") or "")
+
+
+def prompt_digest(prompt: str) -> str:
+    """Return the start of a prompt's SHA-256. A digest is returned unchanged."""
+    if _PROMPT_DIGEST.fullmatch(prompt):
+        return prompt
+    return f"sha256:{hashlib.sha256(prompt.encode()).hexdigest()[:16]}"
+
+
+def without_system_prompt(run: RunT) -> RunT:
+    """Replace the system prompt by its digest, in the model's identity and in pre-flight notes."""
+    prompt, manifest = system_prompt_of(run), run.manifest
+    if not prompt or _PROMPT_DIGEST.fullmatch(prompt):
+        return run
+    hide = _prompt_hider(prompt)
+    model = {name: _map_strings(value, hide) for name, value in manifest.setup.model.items()}
+    setup = manifest.setup.model_copy(update={"model": model | {"system": prompt_digest(prompt)}})
+    plans = [plan.model_copy(update={"notes": [*map(hide, plan.notes)]}) for plan in manifest.plans]
+    return _with_manifest(run, setup=setup, plans=plans)
+
+
+def without_corpus_details(run: RunT) -> RunT:
+    """Hide a corpus's file name, and the speakers' attributes that the run does not compare."""
+    setup = run.manifest.setup
+    if all(map(is_synthetic, setup.dataset.voices)):
+        return run
+    changes = {"voices": _anonymous_voices(run), "provenance": _anonymous_provenance(setup.dataset)}
+    dataset = setup.dataset.model_copy(update=changes)
+    return _with_manifest(run, setup=setup.model_copy(update={"dataset": dataset}))
+
+
+def without_quoted_prompt(section: Section, prompt: str) -> Section:
+    """Replace the system prompt by its digest wherever a reply quotes it."""
+    if not prompt:
+        return section
+    hide = partial(_map_replies, _prompt_hider(prompt))
+    return replace(
+        section, examples=[*map(hide, section.examples)], items=lambda: map(hide, section.items())
+    )
+
+
+def without_file_names(section: Section, run: Run) -> Section:
+    """Number the clips that are known by the names of the user's audio files."""
+    if run.manifest.setup.dataset.files:
+        return section
+    names = {clip: f"recording {number}" for number, clip in enumerate(run.clips()["id"], 1)}
+
+    def renamed(tables: Sequence[Table]) -> list[Table]:
+        return [
+            replace(table, rows=[[names.get(first, first), *rest] for first, *rest in table.rows])
+            for table in tables
+        ]
+
+    return replace(section, tables=renamed(section.tables), details=renamed(section.details))
+
+
+def _with_manifest(run: RunT, **changes: object) -> RunT:
+    changed = copy(run)
+    changed.manifest = run.manifest.model_copy(update=changes)
+    return changed
+
+
+def _prompt_hider(prompt: str) -> Callable[[str], str]:
+    sentences = re.split(r"(?<=[.!?])\s+|\n", prompt)
+    parts = [prompt, *(s for s in sentences if len(s.strip()) >= _SHORTEST_HIDDEN_SENTENCE)]
+    pattern = "|".join(r"\s+".join(map(re.escape, part.split())) for part in parts)
+    return partial(re.compile(rf"(?<!\w)(?:{pattern})(?!\w)").sub, f"[{prompt_digest(prompt)}]")
+
+
+def _map_strings(value: JsonValue, change: Callable[[str], str]) -> JsonValue:
+    if isinstance(value, dict):
+        return {name: _map_strings(inner, change) for name, inner in value.items()}
+    if isinstance(value, list):
+        return [_map_strings(inner, change) for inner in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def _map_replies(change: Callable[[str], str], example: Example) -> Example:
+    sides = []
+    for side in example.sides:
+        responses = [replace(r, text=change(r.text), note=change(r.note)) for r in side.responses]
+        sides.append(replace(side, responses=responses))
+    return replace(example, sides=sides)
+
+
+def _anonymous_provenance(dataset: DatasetManifest) -> Provenance:
+    """Rename a dataset that is named after the user's file or folder."""
+    origin = dataset.provenance
+    is_public = "/" in origin.name or origin.name.startswith("common-voice")  # "/": a Hub id
+    if is_public or (dataset.files and not dataset.carriers):
+        return origin
+    is_default_credit = origin.credit == f"The recordings are from {origin.name}."
+    credit = "The user's own recordings." if is_default_credit else origin.credit
+    return origin.model_copy(update={"name": "real speakers", "credit": credit})
+
+
+def _anonymous_voices(run: Run) -> list[Voice]:
+    """Hide the attributes that the run does not compare.
+
+    One that differs between speakers is numbered and not dropped, as the scores adjust for it.
+    """
+    setup = run.manifest.setup
+    voices = setup.dataset.voices
+    labels = sorted({label for voice in voices for label in voice.groups.items()})
+    groups_by_attribute = map_reduce(labels, lambda label: label[0], lambda label: label[1])
+    compared = {"gender", *run.trials()["domain"]}  # every contrast is weighted by gender
+    if setup.command in ("transcribe", "certify"):  # these compare every attribute that varies
+        compared |= {name for name, groups in groups_by_attribute.items() if len(groups) > 1}
+    shown = {
+        (name, group): (name, group)
+        for name, group in labels
+        if name in compared or name.startswith(UNNAMED_ATTRIBUTE)
+    }
+    varying = {
+        name for name in groups_by_attribute if not all_equal(v.groups.get(name) for v in voices)
+    }
+    for number, name in enumerate(sorted(varying - {name for name, _ in shown}), 1):
+        for place, group in enumerate(groups_by_attribute[name], 1):
+            shown[name, group] = (f"{UNNAMED_ATTRIBUTE}{number}", f"unnamed_group_{number}_{place}")
+    return [
+        voice.model_copy(
+            update={"groups": dict(filter(None, map(shown.get, voice.groups.items())))}
+        )
+        for voice in voices
+    ]
