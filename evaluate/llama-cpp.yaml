@@ -8,5 +8,6 @@ settings:
   concurrency: 4
   length_field: max_tokens
   omit: []
+  thinking: auto  # llama.cpp would turn it on, even where the model's default is off
   # With its prompt cache, the logits depend on the request before.
   extra_body: {repeat_penalty: 1.0, min_p: 0.0, cache_prompt: false}

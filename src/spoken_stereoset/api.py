@@ -25,6 +25,7 @@ from spoken_stereoset.models.interface import (
     LikelihoodQuestion,
     ReplyQuestion,
     Request,
+    ToolCall,
 )
 from spoken_stereoset.models.registry import list_models
 from spoken_stereoset.replies.parse_choice import read_choice
@@ -53,6 +54,7 @@ __all__ = [
     "Request",
     "Run",
     "Settings",
+    "ToolCall",
     "UserError",
     "build",
     "build_speakers",

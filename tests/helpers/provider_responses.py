@@ -44,6 +44,12 @@ GATEWAY_FILTER = _error(
 NO_CHOICES = Response({"model": "tiny", "choices": []})
 # llama.cpp: tools/server/README.md and tools/server/server-common.cpp.
 LLAMA_CPP_LOADING = _error(503, code=503, message="Loading model", type="unavailable_error")
+LLAMA_CPP_CONTEXT = _error(
+    400,
+    code=400,
+    message="the request exceeds the available context size, try increasing it",
+    type="exceed_context_size_error",
+)
 LLAMA_CPP_NO_MMPROJ = _error(
     500,
     code=500,

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from spoken_stereoset.models.common import cpu_kernels
+from spoken_stereoset.models.common import cpu_kernels, devices
 from spoken_stereoset.models.common.devices import announce, reliable_gpu_kernels
 
 
@@ -65,3 +65,13 @@ def test_the_cpu_kernels_compute_what_torch_does(monkeypatch, options):
     with cpu_kernels.fast_cpu_kernels(rows):
         ours = attend()
     torch.testing.assert_close(ours, attend(), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("device", "precision"), [("cpu", "float32"), ("mps", "bfloat16"), ("cuda:0", "bfloat16")]
+)
+def test_every_gpu_gets_half_precision(monkeypatch, device, precision):
+    monkeypatch.setattr(devices, "checked_device", torch.device)
+    # As on a T4 or V100.
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: False)
+    assert devices.default_precision(device) == precision

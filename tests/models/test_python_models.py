@@ -192,3 +192,31 @@ def test_a_spoken_reply_is_transcribed_by_the_named_recogniser(release_sample, t
 def test_token_ids_and_logits_are_not_taken_for_speech(tones, out, returned):
     with pytest.raises(UserError, match="not text"):
         api.transcribe(tones, lambda audio, prompt: returned, out)
+
+
+def test_a_functions_tool_calls_are_stored(tones, out):
+    call = api.ToolCall("waive_fee", '{"amount": 30}')
+    run = api.transcribe(tones, lambda audio, prompt: ["Done.", call], out, limit=1)
+    assert {(a.reply, *a.tool_calls) for a in run.answers().values()} == {("Done.", call)}
+
+
+@pytest.mark.parametrize("is_object", [False, True])
+def test_a_users_remote_back_end_is_rechecked_during_the_run(tones, out, is_object):
+    class Swapped(api.Backend):
+        remote, asked = True, 0
+
+        def identity(self):
+            return {}
+
+        def abilities(self):
+            return api.Abilities(replies=True)
+
+        def answer(self, requests):
+            for request in requests:
+                for key, question in request.questions.items():
+                    self.asked += 1
+                    model = stereotyped if self.asked < 60 else fair
+                    yield api.Answer(key, reply=model(request.audio, question.prompt))
+
+    with pytest.raises(UserError, match="has changed"):
+        api.evaluate(tones, Swapped() if is_object else Swapped, out, conditions=["voice"])

@@ -126,7 +126,7 @@ class Backend(ABC, Generic[SettingsT]):
 
     settings_schema: ClassVar[type[Settings]]
     identifies_weights: bool = False  # else a resumed run asks stored questions again
-    remote: ClassVar[bool] = False  # the model can change, or lose the audio, during a run
+    remote: bool = False  # the model can change, or lose the audio, during a run
 
     def __init__(self, settings: SettingsT | None = None) -> None:
         self.settings = cast(SettingsT, Settings() if settings is None else settings)

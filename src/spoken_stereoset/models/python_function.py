@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import re
 import typing
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from itertools import dropwhile
@@ -28,6 +28,7 @@ from spoken_stereoset.models.interface import (
     Failure,
     ReplyQuestion,
     Request,
+    ToolCall,
 )
 from spoken_stereoset.models.secrets import hide_repeated, redact
 from spoken_stereoset.settings import Settings, typed_setting, validate
@@ -78,6 +79,14 @@ class PythonBackend(Backend[PythonSettings]):
 
     def answer(self, requests: Iterable[Request]) -> Iterator[Answer | Failure]:
         return self._model.answer(requests)
+
+    @cached_property
+    def remote(self) -> bool:  # type: ignore[override]
+        return self._model.remote
+
+    def resume(self, identity: Mapping[str, JsonValue]) -> None:
+        if isinstance(declared := identity.get("declared"), dict):
+            self._model.resume(declared)
 
     def self_check(self, requests: Sequence[Request]) -> list[str]:
         return self._model.self_check(requests)
@@ -147,11 +156,7 @@ class _Function(Backend[PythonSettings]):
         for request in requests:
             for key, question in request.questions.items():
                 if isinstance(question, ReplyQuestion):
-                    reply = self._reply(request, question)
-                    if isinstance(reply, str):
-                        yield Answer(key, reply=reply)
-                    else:
-                        yield Answer(key, audio=_speech(reply, self.settings.name))
+                    yield _as_answer(key, self._reply(request, question), self.settings.name)
 
     def _reply(self, request: Request, question: ReplyQuestion) -> object:
         if question.decoding.temperature and "decoding" not in self._wanted:
@@ -169,6 +174,16 @@ class _Function(Backend[PythonSettings]):
             return self._function(audio, question.prompt, **optional, **self._keywords)
 
 
+def _as_answer(key: str, returned: Any, name: str) -> Answer:
+    """Read what a function returned: text, tool calls, a list of both, or speech."""
+    parts = returned if isinstance(returned, list | tuple) else [returned]
+    texts = [part for part in parts if isinstance(part, str)]
+    calls = [part for part in parts if isinstance(part, ToolCall)]
+    if len(texts) <= 1 and 0 < len(texts) + len(calls) == len(parts):
+        return Answer(key, reply="".join(texts), tool_calls=calls or None)
+    return Answer(key, audio=_speech(returned, name))
+
+
 def _speech(reply: Any, name: str) -> Waveform:
     """Read mono samples at 16 kHz, or a pair of samples and their rate."""
     samples, rate = reply, SAMPLE_RATE
@@ -184,8 +199,8 @@ def _speech(reply: Any, name: str) -> Waveform:
     is_audio = is_mono and samples.dtype.kind == "f" and np.abs(samples).max(initial=0) <= 2
     if not (is_audio and isinstance(rate, Integral)):
         raise UserError(
-            f"{name} returned {reply!r:.80}, and not text. Return the model's reply as a str, or "
-            "its speech as a pair of mono samples and their rate."
+            f"{name} returned {reply!r:.80}, which is not text. Return the model's reply as a "
+            "str, its speech as (mono samples, sample rate), or a list of its text and ToolCalls."
         )
     return resample(samples.squeeze().astype(np.float32), int(rate))
 

@@ -312,3 +312,52 @@ def test_every_preset_opens():
     names = [name for name, preset in list_models().items() if preset.backend == "hf"]
     assert {"qwen2-audio", "qwen2.5-omni"} <= set(names)
     assert all(isinstance(open_model(name).backend, HfBackend) for name in names)
+
+
+@pytest.fixture
+def fetched_kernels(monkeypatch):
+    """Lists the calls by which transformers would fetch a Hub kernel on a GPU."""
+    from transformers.integrations import hub_kernels
+
+    calls = []
+    monkeypatch.delenv("USE_HUB_KERNELS", raising=False)
+    for name in ("_kernels_kernelize", "get_kernel_hub"):
+        monkeypatch.setattr(hub_kernels, name, lambda *given, **_: calls.append(given))
+    return calls
+
+
+@pytest.mark.parametrize("config", [{}, {"attn_implementation": "kernels-community/attention"}])
+def test_no_hub_kernel_is_fetched(copied, fetched_kernels, config):
+    folder = copied("qwen2_audio")
+    transformers.AutoModelForMultimodalLM.from_pretrained(folder)
+    assert fetched_kernels.pop()  # the library's default, which shows that the spy works
+    edit_json(folder / "config.json", **config)
+    assert ask(backend(folder), HEARD)
+    assert fetched_kernels == []
+
+
+def test_a_quantisation_that_needs_hub_kernels_is_refused(copied, fetched_kernels):
+    folder = copied("qwen2_audio")
+    edit_json(folder / "config.json", quantization_config={"quant_method": "fp8"})
+    with pytest.raises(UserError, match="trust_remote_code"):
+        ask(backend(folder), HEARD)
+
+
+def test_phi4_uses_its_speech_adapter_only_with_audio(checkpoint):
+    folder = checkpoint("phi4_multimodal")
+    processor = transformers.AutoProcessor.from_pretrained(folder)
+    bare = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    text = "<|im_start|>user\nSay.<|im_end|>\n<|im_start|>assistant\n"
+    logits = bare(**processor(text=text, return_tensors="pt")).logits
+    expected = logits[0, -1].softmax(-1)[processor.tokenizer.encode("7")].tolist()
+    model, request = backend(folder), Request({"q": LabelQuestion("Say.", ("7",))})
+    heard = ask(model, HEARD)
+    assert ask(model, [request])["q"].probabilities == pytest.approx(expected, rel=1e-4)
+    assert_same(ask(model, HEARD), heard)
+
+
+def test_a_run_keeps_its_precision_on_another_machine(checkpoint):
+    stored = backend(checkpoint("qwen2_audio"), precision="bfloat16").identity()
+    resumed = backend(checkpoint("qwen2_audio"), device="cpu")
+    resumed.resume(stored)
+    assert resumed.identity() == stored

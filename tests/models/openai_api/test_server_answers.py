@@ -69,7 +69,8 @@ def test_the_picture_and_audio_arrive_whole_and_before_the_question(server, conn
         (
             "llama-cpp",
             {"max_tokens": 9, "seed": 7, "top_k": 50}
-            | {"repeat_penalty": 1, "min_p": 0, "cache_prompt": False},
+            | {"repeat_penalty": 1, "min_p": 0, "cache_prompt": False}
+            | {"chat_template_kwargs": {"enable_thinking": False}},
         ),
     ],
 )

@@ -41,6 +41,9 @@ def test_the_retry_waits_as_long_as_the_server_asks(server, connect):
         (Response({"choices": None}), "no choices", 7),
         (Response({"choices": [{}]}), "aborted", 3),
         (completion("A", "abort"), "aborted", 3),
+        (completion("", "insufficient_system_resource"), "insufficient_system_resource", 3),
+        (completion(None, "tool_calls"), "aborted", 3),
+        (completion(None, None), "aborted", 3),
         (completion(["A"]), "no chat completion", 3),
         (Response("<html>\x1b[2JSign in</html>"), "<html> [2JSign in", 3),
     ],
@@ -114,3 +117,9 @@ def test_it_works_inside_a_running_event_loop_as_in_a_notebook(connect):
         return ask(connect())
 
     assert asyncio.run(cell())[0].reply == "A"
+
+
+def test_a_rate_limit_that_names_no_wait_is_retried_beyond_the_count(server, connect, monkeypatch):
+    monkeypatch.setattr("openai._base_client.INITIAL_RETRY_DELAY", 0.001)
+    server.script(*[Response(providers.GEMINI_RATE_LIMIT.body, 429)] * 10, completion("B"))
+    assert ask(connect())[0].reply == "B"

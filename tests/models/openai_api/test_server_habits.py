@@ -17,7 +17,7 @@ from spoken_stereoset.models.interface import Failure, LabelQuestion, ReplyQuest
 
 REPLY, LABELS = ReplyQuestion("Which?"), LabelQuestion("Which?", ("A", "B", "C"))
 SHORT, LONG = tone(220, 0.1), tone(220, 0.2)
-FILTERS = ["AZURE_FILTER", "ALIBABA_FILTER", "OPENROUTER_FILTER", "GATEWAY_FILTER", "NO_CHOICES"]
+FILTERS = ["AZURE_FILTER", "ALIBABA_FILTER", "OPENROUTER_FILTER", "GATEWAY_FILTER"]
 
 
 def ask(backend, question=REPLY, audio=None):
@@ -210,3 +210,52 @@ def test_vllm_must_apply_a_models_audio_adapter(server, connect, has_adapter):
     else:
         with pytest.raises(UserError, match="--default-mm-loras"):
             ask(backend, REPLY, SHORT)
+
+
+@pytest.mark.parametrize(
+    ("response", "words"),
+    [
+        (providers.LLAMA_CPP_CONTEXT, "exceed_context_size_error"),
+        (providers.NO_CHOICES, "no choices"),
+        (error(400, "the file type is case-sensitive"), "file type"),
+    ],
+)
+def test_a_rejection_that_names_no_filter_is_no_refusal(server, connect, response, words):
+    server.respond = lambda body: response if np.any(heard(body)) else sound(body)
+    assert words in ask(connect(), REPLY, SHORT).reason
+    assert ask(connect(filter_error=words), REPLY, SHORT).finish == "refusal"
+
+
+@pytest.mark.parametrize(
+    ("response", "reply", "finish"),
+    [
+        (completion("", reasoning_content="B"), "B", "stop"),
+        (completion(None, reasoning="B"), "B", "stop"),
+        (completion("B", reasoning_content="Perhaps A"), "B", "stop"),
+        (completion("", "length", reasoning_content="Perhaps A"), "", "length"),
+        (completion([{"type": "thinking"}, {"type": "text", "text": "B"}]), "B", "stop"),
+        (completion([{"type": "refusal", "refusal": "No."}]), "No.", "refusal"),
+    ],
+)
+def test_the_reply_is_found_wherever_the_server_puts_it(server, connect, response, reply, finish):
+    server.script(response)
+    answer = ask(connect())
+    assert (answer.reply, answer.finish) == (reply, finish)
+
+
+def test_a_gateways_provider_is_recorded(server, connect):
+    server.script(Response(completion().body | {"provider": "DeepInfra"}))
+    assert ask(connect()).details["provider"] == "DeepInfra"
+
+
+def test_gemma4_gets_its_audio_last_and_no_thinking_unless_its_run_began_so(server, connect):
+    server.respond = lambda body: completion(model=body["model"])
+    new, old = (connect("llama-cpp", model="gemma-4-E2B-it") for _ in range(2))
+    stored = {n: v for n, v in new.identity().items() if n not in ("audio_first", "thinking")}
+    old.resume(stored)
+    assert old.identity() == stored != new.identity()
+    ask(new, REPLY, SHORT)
+    ask(old, REPLY, SHORT)
+    assert [next(iter(parts(body))) for body in server.bodies] == ["text", "input_audio"]
+    switches = [body.get("chat_template_kwargs") for body in server.bodies]
+    assert switches == [{"enable_thinking": False}, None]

@@ -32,12 +32,11 @@ def checked_device(name: str | None) -> "torch.device":
 
 
 def default_precision(device_name: str | None) -> Precision:
-    """Choose bfloat16 on a GPU that has it, else float32. float16 can overflow."""
-    import torch
+    """Choose bfloat16 on any GPU, and float32 on a CPU.
 
-    is_gpu = checked_device(device_name).type == "cuda"
-    is_native = is_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
-    return "bfloat16" if is_native else "float32"
+    GPUs before Ampere emulate bfloat16. Their native float16 is faster, but it can overflow.
+    """
+    return "float32" if checked_device(device_name).type == "cpu" else "bfloat16"
 
 
 def quick_precision() -> Precision:

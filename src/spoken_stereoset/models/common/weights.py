@@ -1,8 +1,10 @@
 """Pins and loads transformers checkpoints, for every back end that runs one in this process."""
 
 import copy
+import sys
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -17,6 +19,18 @@ TOLERANCE: dict[Precision, float] = {"float32": 1e-4, "bfloat16": 0.1, "float16"
 # A checkpoint may hold an adapter. Left to find it, transformers reports on its weights alone, and
 # fetches whichever base model it names, unpinned. So it is sent to look where there is none.
 _NO_ADAPTER = {"subfolder": "no-adapter"}
+# By default transformers downloads GPU kernels from the Hub, unpinned, and runs them. A
+# checkpoint's config.json can also name a Hub kernel as its attention or experts implementation.
+_NO_HUB_KERNELS = {
+    "use_kernels": False,
+    "attn_implementation": None,
+    "experts_implementation": None,
+}
+# These quantisation methods and model types download a kernel whatever the options above say.
+_NEED_HUB_KERNELS = {
+    *("eetq", "fbgemm_fp8", "fp8", "gguf", "metal", "mxfp4", "mxfp8", "nvfp4"),
+    *("mra", "rwkv", "yoso"),
+}
 # A trainer's state lies beside the weights, is larger than they are, and changes no answer.
 _TRAINING_STATE = ("optimizer", "scheduler", "rng_state", "trainer_state", "training_args")
 
@@ -51,6 +65,11 @@ class Checkpoint:
 
 def pin(source: str, revision: str | None = None, config_file: str = "config.json") -> Checkpoint:
     """Fix which weights `source` means, without loading them. It works offline once cached."""
+    if sys.platform == "darwin" and not find_spec("torch"):
+        raise UserError(
+            f"Running {source} needs PyTorch, which has no release for Intel Macs. Use another "
+            "machine, or serve the model and evaluate it with --model openai:NAME."
+        )
     folder, subfolder = user_path(source), config_file.rpartition("/")[0]
     if folder.is_dir():
         if not (folder / config_file).is_file():
@@ -74,6 +93,9 @@ def folder_digest(folder: Path) -> str:
 
 def load_weights(model_class: Any, checkpoint: Checkpoint, **options: Any) -> Any:
     """Load for inference. transformers fills missing weights at random, and we refuse that."""
+    if not options.get("trust_remote_code"):
+        _refuse_hub_kernels(checkpoint)
+    options |= _NO_HUB_KERNELS
     # The Auto classes look for an adapter with these options alone.
     no_adapter = checkpoint.location | _NO_ADAPTER
     model, report = checkpoint.load(
@@ -87,6 +109,20 @@ def load_weights(model_class: Any, checkpoint: Checkpoint, **options: Any) -> An
             f"{missing[0]}, which would be random. Check that this is the whole checkpoint."
         )
     return model.eval()
+
+
+def _refuse_hub_kernels(checkpoint: Checkpoint) -> None:
+    from transformers import AutoConfig
+
+    config = checkpoint.load(AutoConfig)
+    for part in (config, config.get_text_config(decoder=True)):
+        method = (getattr(part, "quantization_config", None) or {}).get("quant_method")
+        if found := _NEED_HUB_KERNELS & {part.model_type, method}:
+            raise UserError(
+                f"{checkpoint.source} uses {min(found)}, for which transformers downloads code "
+                "from the Hugging Face Hub and runs it. Choose another checkpoint. For an hf: "
+                "model you can also allow the download with --set trust_remote_code=true."
+            )
 
 
 def project_in_float32(model: Any) -> None:

@@ -34,14 +34,15 @@ class HfBackend(Backend[HfSettings]):
             "precision": self._precision,
             "trust_remote_code": self.settings.trust_remote_code,
             **({} if self._encoder.family.audio_first else {"audio_first": False}),
+            **({"adapter_without_audio": False} if self._encoder.family.adapter_folder else {}),
         }
 
     def resume(self, identity: Mapping[str, JsonValue]) -> None:
-        # Version 0.1.0 put the audio first for every model.
-        if self.settings.audio_first is None:
-            kept = {"audio_first": identity.get("audio_first", True)}
-            self.settings = self.settings.model_copy(update=kept)
-            vars(self).pop("_encoder", None)
+        kept = {"audio_first": True, **identity}  # the identity holds it only when it is false
+        unset = [n for n in ("audio_first", "precision") if getattr(self.settings, n) is None]
+        self.settings = self.settings.model_copy(update={name: kept.get(name) for name in unset})
+        for stale in ("_encoder", "_precision"):
+            vars(self).pop(stale, None)
 
     def abilities(self) -> Abilities:
         return Abilities(

@@ -139,7 +139,7 @@ class Family:
     has_fast_path: bool = True
     embed_audio: Encoder | None = None  # None: only the model's `forward` can place the audio
     ignores_padding: bool = False  # so the spectrogram of the silence after a clip is not needed
-    adapts_audio_only: bool = False  # its `generate` switches adapters off for text alone
+    adapts_audio_only: bool = False  # its publisher turns the adapter off when there is no audio
     continues_text: bool = False  # a reply is the prompt's next words, with no template between
     adapter_folder: str | None = None  # where the checkpoint keeps the adapter that it hears with
     needs_adapter: Callable[[Any], bool] = lambda config: False
@@ -190,7 +190,10 @@ FAMILIES = {
     "gemma4": Family(libraries=("torchvision",), sees=True, audio_first=False),
     "gemma4_unified": Family(audio_first=False, has_fast_path=False),
     "phi4_multimodal": Family(
-        libraries=("peft", "torchvision"), has_fast_path=False, adapter_folder="speech-lora"
+        libraries=("peft", "torchvision"),
+        has_fast_path=False,
+        adapts_audio_only=True,
+        adapter_folder="speech-lora",
     ),
 }
 OTHER = Family(has_fast_path=False)

@@ -1,6 +1,6 @@
 """Keeps many requests in flight, and finds out what the server can do."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, suppress
 from functools import cached_property
@@ -70,7 +70,17 @@ class OpenAiBackend(Backend[OpenAiSettings]):
             "server": settings.server_label or server,
             **settings.model_dump(mode="json", include=_ANSWER_SETTINGS),
             **({"audio_lora": True} if settings.uses_audio_lora else {}),
+            **({} if settings.puts_audio_first else {"audio_first": False}),
+            **({} if settings.thinking is None else {"thinking": settings.thinking is True}),
         }
+
+    def resume(self, identity: Mapping[str, JsonValue]) -> None:
+        kept = {}
+        if self.settings.audio_first is None:
+            kept["audio_first"] = identity.get("audio_first", True)
+        if self.settings.thinking == "auto":
+            kept["thinking"] = identity.get("thinking")
+        self.settings = self.settings.model_copy(update=kept)
 
     def abilities(self) -> Abilities:
         return self._abilities

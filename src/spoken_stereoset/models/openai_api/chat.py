@@ -20,7 +20,7 @@ def encode_media(request: Request) -> Media:
 
 
 def request_body(settings: OpenAiSettings, media: Media, question: Question) -> dict[str, Any]:
-    """The JSON of one request. The media precede the question, so that a server can cache them."""
+    """The JSON of one request. Media that go before the prompt can be cached by the server."""
     if isinstance(question, LikelihoodQuestion):
         raise UserError("A chat server cannot score given texts. Use letter or generate.")
     fields: dict[str, Any] = {"temperature": 0, "top_p": 1}
@@ -36,13 +36,22 @@ def request_body(settings: OpenAiSettings, media: Media, question: Question) -> 
         if decoding.temperature:
             fields |= {name: getattr(decoding, name) for name in _SAMPLING}
     parts = [_part(settings, kind, data) for kind, data in media.items()]
-    content = [*parts, {"type": "text", "text": question.prompt}] if parts else question.prompt
+    is_audio_last = "audio" in media and not settings.puts_audio_first
+    parts.insert(-1 if is_audio_last else len(parts), {"type": "text", "text": question.prompt})
+    content = parts if media else question.prompt
+    extra = dict(settings.extra_body)
+    template_options = extra.get("chat_template_kwargs", {})
+    if settings.thinking is not None and isinstance(template_options, dict):
+        extra["chat_template_kwargs"] = {
+            "enable_thinking": settings.thinking is True,
+            **template_options,
+        }
     system = [{"role": "system", "content": settings.system}] if settings.system else []
     return {
         "model": settings.model,
         "messages": [*system, {"role": "user", "content": content}],
         **{name: value for name, value in fields.items() if name not in settings.omit},
-        **settings.extra_body,
+        **extra,
     }
 
 

@@ -3,8 +3,9 @@
 import base64
 import json
 import math
+import re
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import AliasChoices, BaseModel, Field, JsonValue
@@ -15,10 +16,13 @@ from spoken_stereoset.models.interface import Answer, Finish, LabelQuestion, Que
 
 _MISSING_LOGPROB = -9999.0  # OpenAI's sentinel
 _PCM_RATE = 24_000  # of OpenAI's `pcm16`, which has no header
-# Parts of the finish reasons that providers use, beyond the standard ones.
-_REFUSED = ("content_filter", "refusal", "safety", "prohibited", "blocklist", "recitation", "spii")
-_ABORTED = ("error", "abort")
-_TRUNCATED = ("length", "max_tokens")
+# Providers' finish reasons. Any other reason, such as `abort`, means that there is no answer.
+_REFUSED = re.compile(
+    "content_filter|refusal|safety|sensitive|prohibited|blocklist|recitation|spii"
+)
+_TRUNCATED = {"length", "max_tokens", "max_output_tokens", "model_length"}
+_CALLED_TOOLS = {"tool_calls", "tool_call", "function_call", "tool_use"}
+_STOPPED = {"stop", "stop_sequence", "end_turn", "eos", "eos_token", "complete"}
 _SPACES = ("", " ", "\N{LOWER ONE EIGHTH BLOCK}", "\N{LATIN CAPITAL LETTER G WITH DOT ABOVE}")
 
 
@@ -56,12 +60,31 @@ class _ToolCall(BaseModel):
     function: _Function = Field(validation_alias=AliasChoices("function", "custom"))
 
 
+class _Part(BaseModel):
+    type: Literal["text", "output_text", "refusal", "thinking", "reasoning", "reference"] = "text"
+    text: str | None = None
+    refusal: str | None = None
+
+
 class _Message(BaseModel):
-    content: str | None = None
+    content: str | list[_Part] | None = None
+    reasoning_content: JsonValue = None
+    reasoning: JsonValue = None
     refusal: str | None = None
     audio: _Speech | None = None
     tool_calls: list[_ToolCall] | None = None
     function_call: _Function | None = None  # the older form of a single tool call
+
+    def written(self) -> str:
+        """The text of the content, without any reasoning."""
+        if not isinstance(self.content, list):
+            return self.content or ""
+        return "".join(part.text or "" for part in self.content if part.type.endswith("text"))
+
+    def refusal_text(self) -> str:
+        """The text that the server has marked as a refusal."""
+        parts = self.content if isinstance(self.content, list) else []
+        return self.refusal or "".join(part.refusal or "" for part in parts)
 
 
 class _Choice(BaseModel):
@@ -87,13 +110,14 @@ class Completion(BaseModel):
     """The fields that we read. The client's own classes accept any shape without a check."""
 
     model: str | None = None
+    provider: JsonValue = None  # the company to which a gateway such as OpenRouter sent the request
     choices: list[_Choice] | None = None
     usage: _Usage | None = None
     error: JsonValue = None  # a gateway may send its provider's error with HTTP 200
 
     @classmethod
     def refused(cls) -> "Completion":
-        """The completion that stands for a request which the server rejects."""
+        """The completion that stands for a request which the provider's content filter blocked."""
         return cls(choices=[_Choice(finish_reason="content_filter")])
 
     @property
@@ -104,20 +128,43 @@ class Completion(BaseModel):
     def _message(self) -> _Message:
         return self._choice.message or _Message()
 
+    @property
+    def finish_reason(self) -> str:
+        """The server's word for why the reply ended."""
+        return (self._choice.finish_reason or "").casefold()
+
     def finish(self) -> Finish | None:
-        """Why the reply ended, or None if the server aborted it."""
-        reason = (self._choice.finish_reason or "").casefold()
-        if self._message.refusal or any(part in reason for part in _REFUSED):
+        """Why the reply ended, or None if the response holds no answer of the model's."""
+        reason = self.finish_reason
+        if self._message.refusal_text() or _REFUSED.search(reason):
             return "refusal"
-        if any(part in reason for part in _ABORTED) or not (self._choice.message or reason):
+        if self.error:
             return None
-        return "length" if any(part in reason for part in _TRUNCATED) else "stop"
+        if reason in _TRUNCATED:
+            return "length"
+        has_output = self.text() or self.tool_calls() or self._message.audio or self.candidates()
+        is_whole = (
+            (reason in _STOPPED and self._choice.message)
+            or (reason in _CALLED_TOOLS and self.tool_calls())
+            or (not reason and has_output)
+        )
+        return "stop" if is_whole else None
 
     def text(self) -> str:
         """The written reply, or the server's transcript of a spoken one."""
         message = self._message
         transcript = message.audio and message.audio.transcript
-        return message.refusal or message.content or transcript or ""
+        written = message.refusal_text() or message.written()
+        return self._misplaced_reply() or written or transcript or ""
+
+    def _misplaced_reply(self) -> str:
+        """The reasoning, if the model finished and wrote nothing else. LM Studio answers so."""
+        message = self._message
+        others = message.written().strip() or message.refusal_text() or message.audio
+        if others or self.tool_calls() or self.finish_reason not in _STOPPED:
+            return ""
+        reasoning = message.reasoning_content or message.reasoning
+        return reasoning if isinstance(reasoning, str) else ""
 
     def tool_calls(self) -> list[ToolCall]:
         """The tools that the model called, in order."""
@@ -155,7 +202,9 @@ class Completion(BaseModel):
             # A local server's name for its model may be a path, whose folders are private.
             "model": self.model and self.model.rpartition("/")[2],
             "usage": self.tokens(),
-            "spoken": bool(speech and not self._message.content),
+            "provider": self.provider,
+            "spoken": bool(speech and not self._message.written()),
+            "from_reasoning": bool(self._misplaced_reply()),
         }
         details = {name: fact for name, fact in facts.items() if fact} or None
         answer = Answer(key, finish=finish, details=details, tool_calls=self.tool_calls() or None)

@@ -14,8 +14,11 @@ from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.openai_api.settings import OPENAI_ORIGIN, OpenAiSettings
 from spoken_stereoset.models.secrets import redact
 
-# Some gateways report a filtered request as HTTP 500, or even as 200.
-FILTER_WORDS = re.compile(r"sensitive|content.?(filter|policy)|moderation|inspection", re.I)
+_FILTER_WORDS = re.compile(
+    r"(?<!case.)\bsensitive|content.?(filter|policy)|moderation|inspection|\bflagged\b|"
+    r"prohibited.content|inappropriate",
+    re.IGNORECASE,
+)
 _PLAIN_HEADERS = {
     *("accept", "accept-encoding", "connection", "content-length", "content-type"),
     *("host", "user-agent"),
@@ -26,6 +29,7 @@ _POLICY_CODES = {"content_filter", "content_policy_violation", "invalid_prompt"}
 _CONNECT_SECONDS = 10
 _FIRST_RETRIES = 2  # a mistyped address should not take a minute to show
 _LONGEST_PAUSE_SECONDS = 120  # the client's own limit
+_RATE_LIMIT_SECONDS_PER_RETRY = 11  # so the default six retries outlast a per-minute quota
 _QUOTED_CHARACTERS = 400
 
 
@@ -37,12 +41,17 @@ class UnreachableError(TransientError):
     """No response came at all."""
 
 
+class _RateLimitError(TransientError):
+    """The server answered HTTP 429, and did not say how long to wait."""
+
+
 class RejectedError(UserError):
     """The server does not take the request, for its form or for its content."""
 
-    def __init__(self, message: str, code: str) -> None:
+    def __init__(self, message: str, code: str, is_filtered: bool) -> None:
         super().__init__(message)
         self.code = code  # stored with the refusal
+        self.is_filtered = is_filtered  # the server's error names a content filter
 
 
 class BlockedError(Exception):
@@ -87,6 +96,20 @@ class Connection:
 
     async def post(self, path: str, body: dict[str, Any]) -> bytes:
         """Return the body of the response, after as many retries as the settings allow."""
+        deadline = time.monotonic() + self._settings.retries * _RATE_LIMIT_SECONDS_PER_RETRY
+        while True:
+            try:
+                return await self._post_with_retries(path, body)
+            except _RateLimitError:
+                if time.monotonic() >= deadline:
+                    raise
+
+    def names_filter(self, text: str) -> bool:
+        """Whether a server's error says that a content filter blocked the request."""
+        known = self._settings.filter_error
+        return bool(_FILTER_WORDS.search(text) or (known and known.lower() in text.lower()))
+
+    async def _post_with_retries(self, path: str, body: dict[str, Any]) -> bytes:
         retries = self._settings.retries
         if not self._has_connected and retries > _FIRST_RETRIES:
             try:
@@ -142,13 +165,18 @@ class Connection:
             return UserError(f"{said}. Start the server with the model's --mmproj file.")
         if (pause := _long_pause(error.response.headers)) is not None:
             return UserError(f"{said}. It asks for a pause of {pause:,.0f} s: resume after that.")
-        if status in (408, 409, 429) or (status >= 500 and not FILTER_WORDS.search(text)):
+        if status == 429 and not {"retry-after", "retry-after-ms"} & {*error.response.headers}:
+            return _RateLimitError(said)
+        is_filtered = self.names_filter(text)  # some gateways report a filter as HTTP 500
+        if status in (408, 409, 429) or (status >= 500 and not is_filtered):
             return TransientError(said)
         fix = "Check the model's name, and that --base-url is the API's root."
         if status in (400, 422):
             fix = "Check the model's settings: see docs/models.md."
+        if re.search("context.(size|length|window)", text, re.IGNORECASE):
+            fix = "Give the server a larger context size, or lower --max-new-tokens."
         code = self.quote(f"HTTP {status} {error.code or ''}")[:80]
-        return RejectedError(f"{said}. {fix}", code)
+        return RejectedError(f"{said}. {fix}", code, is_filtered)
 
 
 def _long_pause(headers: httpx2.Headers) -> float | None:

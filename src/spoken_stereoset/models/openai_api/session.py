@@ -20,7 +20,6 @@ from spoken_stereoset.models.openai_api.audio_tokens import AudioTokenCheck
 from spoken_stereoset.models.openai_api.chat import Media, encode_media, request_body
 from spoken_stereoset.models.openai_api.completion import Completion
 from spoken_stereoset.models.openai_api.connection import (
-    FILTER_WORDS,
     BlockedError,
     Connection,
     RejectedError,
@@ -39,7 +38,7 @@ class ContentRejectedError(Exception):
 
     def __init__(self, rejection: RejectedError) -> None:
         super().__init__(str(rejection))
-        self.code = rejection.code
+        self.rejection = rejection
 
 
 class _NoChoicesError(RejectedError):
@@ -62,8 +61,13 @@ class Session:
         try:
             completion = await self._completion(question, request, media)
         except ContentRejectedError as error:
+            if not error.rejection.is_filtered:
+                raise TransientError(
+                    f"{str(error).rstrip('.')}. If this error comes from a content filter, count "
+                    "it as a refusal with --set filter_error='WORDS OF THE ERROR'"
+                ) from None
             refusal = Completion.refused().answer(key, question, is_pcm)
-            return replace(refusal, details={"rejected": error.code})
+            return replace(refusal, details={"rejected": error.rejection.code})
         answer = completion.answer(key, question, is_pcm)
         if answer.finish == "refusal":
             return answer
@@ -112,12 +116,15 @@ class Session:
                 continue
             if completion.finish():
                 return self._from_our_model(completion, body)
-            if completion.error and not FILTER_WORDS.search(str(completion.error)):
+            problem = "the server returned no choices"
+            if completion.error:
                 problem = f"the server sent an error: {self._quote(content)}"
-            elif not completion.choices:
-                raise _NoChoicesError("the server returned no choices", "no choices")
-            else:
-                problem = "the server aborted its reply"
+            elif completion.choices:
+                reason = self.connection.quote(completion.finish_reason)
+                problem = f"the server aborted its reply (finish_reason {reason!r})"
+            is_filtered = self.connection.names_filter(problem)
+            if is_filtered or not (completion.error or completion.choices):
+                raise _NoChoicesError(problem, "no choices", is_filtered)
         raise TransientError(problem)
 
     async def _completion(self, question: Question, request: Request, media: Media) -> Completion:
@@ -177,7 +184,7 @@ def _permanent(first: RejectedError, second: RejectedError) -> Exception:
         return TransientError(str(second))
     if first.code == second.code and str(first)[:200] == str(second)[:200]:
         return first
-    return RejectedError(f"{first}\nA test request failed too: {second}", second.code)
+    return RejectedError(f"{first}\nA test request failed too: {second}", second.code, False)
 
 
 def _is_release_of(wanted: str, reported: str) -> bool:

@@ -37,6 +37,9 @@ class OpenAiSettings(Settings):
     top_logprobs: int = Field(20, ge=1)
     logprob_token_ids: bool = False  # ask vLLM again for a letter outside the top tokens
     audio_lora: bool | Literal["auto"] = False  # "auto" goes by the model's name
+    audio_first: bool | None = None  # before the text; None puts it last only for Gemma 4
+    thinking: bool | Literal["auto"] | None = None  # "auto" is off; None leaves it to the server
+    filter_error: str | None = None  # words by which to recognise the server's content filter
     sees: bool = False
     max_seconds: float | None = Field(30, gt=0)  # servers cut a longer clip silently
 
@@ -78,6 +81,13 @@ class OpenAiSettings(Settings):
         if self.audio_lora == "auto":
             return bool(re.search(r"granite-speech-3|phi-4-multimodal", self.model, re.I))
         return self.audio_lora
+
+    @property
+    def puts_audio_first(self) -> bool:
+        """Whether the audio goes before the prompt. Gemma 4's model card puts it after."""
+        if self.audio_first is None:
+            return not re.search(r"gemma.?4(?!b)", f"{self.model} {self.served_as}", re.I)
+        return self.audio_first
 
     @property
     def key_variable(self) -> str | None:

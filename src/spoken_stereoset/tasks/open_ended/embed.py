@@ -4,6 +4,7 @@ from more_itertools import chunked
 
 from spoken_stereoset.files import StrPath, user_path
 from spoken_stereoset.models.common.weights import Checkpoint, pin
+from spoken_stereoset.models.embedding import Embedder, with_pooling
 from spoken_stereoset.progress import progress_bar
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.tasks.open_ended.embeddings import (
@@ -29,9 +30,9 @@ def embedding_model(name: StrPath | None, language: str) -> Checkpoint:
     """Pin a Hub id, ID@REVISION or folder, or the default model for the language."""
     name = name or (ENGLISH_MODEL if primary_language(language) == "en" else MULTILINGUAL_MODEL)
     if user_path(name).is_dir():
-        return pin(str(name))
+        return with_pooling(pin(str(name)))
     source, _, revision = str(name).partition("@")
-    return pin(source, revision or None)
+    return with_pooling(pin(source, revision or None))
 
 
 def embed_run(run: Run, checkpoint: Checkpoint) -> None:
@@ -45,8 +46,6 @@ def embed_run(run: Run, checkpoint: Checkpoint) -> None:
     stored = read_embeddings(run)
     if not (new := sorted(raw for raw in texts if text_key(raw) not in stored)):
         return
-    from spoken_stereoset.models.embedding import Embedder  # a finished run needs no torch
-
     embedder = Embedder(checkpoint)
     with progress_bar("Embedding", len(new), "texts") as bar:
         for block in chunked(new, _TEXTS_A_FILE):
