@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -27,6 +28,7 @@ AUDIO_SUFFIXES = {
 _FULL_SCALE = 32_768
 _PADDING = 3 * 1152  # samples that an encoder may add: three MP3 frames
 _UNKNOWN_LENGTH = 2**63 - 1
+_UNKNOWN_WAV_BYTES = 0x7FFF_0000  # a program that writes to a pipe states at least this size
 _INVERTED = -0.5  # correlation with the loudest channel; below it, a mean loses over 6 dB
 
 
@@ -71,10 +73,19 @@ def parse_recording(content: bytes, name: str, may_be_cut: bool = False) -> Reco
 
 
 @uninterrupted()
-def read_segment(path: Path, start: Seconds, end: Seconds) -> Recording:
-    """Read a part of a long file that libsndfile can seek in. A negative `end` is the file's."""
+def read_segment(path: Path, start: Seconds, end: Seconds, channel: int | None = None) -> Recording:
+    """Read a part of a long WAV or FLAC file. A negative `end` means the end of the file.
+
+    Channels are numbered from 0. Without `channel`, they are mixed.
+    """
     try:
         with soundfile.SoundFile(path) as file:
+            # libsndfile opens a cut WAV file, and only notes the missing bytes in its log.
+            cut = re.search(r"(?m)^data : (\d+) \(should be", file.extra_info)
+            if cut and 0 < int(cut[1]) < _UNKNOWN_WAV_BYTES:
+                raise UserError(f"{path} breaks off before its end. Copy it again.")
+            if channel is not None and not 0 <= channel < file.channels:
+                raise UserError(f"{path} has no channel {channel}. Channels are numbered from 0.")
             rate, codec = file.samplerate, f"{file.format}/{file.subtype}"
             end = file.frames / rate if end < 0 else end
             if not 0 <= start < end <= min(start + MAX_CLIP_SECONDS, file.frames / rate + 0.5):
@@ -83,7 +94,8 @@ def read_segment(path: Path, start: Seconds, end: Seconds) -> Recording:
             channels = file.read(round((end - start) * rate), dtype="float32", always_2d=True)
     except soundfile.LibsndfileError as error:
         raise UserError(f"{path} is missing or damaged, or is not WAV or FLAC audio.") from error
-    return Recording(resample(_mono(channels), rate), codec, rate)
+    waveform = _mono(channels) if channel is None else channels[:, channel].copy()
+    return Recording(resample(waveform, rate), codec, rate)
 
 
 def _decode_with_libsndfile(content: bytes, seconds: Seconds) -> tuple[Waveform, str, int] | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, TypeVar, Union, cast, get_args, get_origin
 
+import regex
 import yaml
 from pydantic import (
     AfterValidator,
@@ -42,7 +43,8 @@ def plain_name(text: str) -> str:
 
 def _checked_name(text: str) -> str:
     name = plain_name(text)
-    if not re.fullmatch(r"\w[\w+]{0,63}", name):
+    # Unlike `re`, `regex` counts vowel signs, such as Devanagari's, as part of a word.
+    if not regex.fullmatch(r"\w[\w+]{0,63}", name):
         raise ValueError("a name has 1 to 64 letters, digits, spaces, hyphens or plus signs")
     return name
 

@@ -1,22 +1,29 @@
 """The one reader of users' tables: CSV, JSON Lines and xlsx. Every cell is read as text."""
 
 import csv
+import difflib
 import io
 import json
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise, zip_longest
 from pathlib import Path
 from typing import Generic
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import read_text
+from spoken_stereoset.progress import say
 from spoken_stereoset.settings import Schema, plain_name, validate, without_invisibles
 from spoken_stereoset.workbooks import Grid, read_sheets
 
 TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".xlsx"}
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_ROWS = 30
+_SENTENCE_END = re.compile(r"[.?!\u3002\uff1f\uff01\u0964\u061f][\"'\u201d\u2019)]*$")
+_REMARKS = re.compile(r"(^|[\W_])(note|comment|remark)s?([\W_]|$)")
+_SYNONYMS = {"type": "kind", "question_type": "kind", "minimum": "min", "maximum": "max"}
 
 Cells = dict[str, str]
 
@@ -32,7 +39,8 @@ def read_table(path: Path, schema: type[Schema]) -> list[Row[Schema]]:
 
     Empty cells count as absent. The schema's `extra` setting decides about other columns.
     """
-    required = {name for name, field in schema.model_fields.items() if field.is_required()}
+    fields = {field.alias or name: field for name, field in schema.model_fields.items()}
+    required = {name for name, field in fields.items() if field.is_required()}
     suffix = path.suffix.lower()
     if suffix in {".jsonl", ".ndjson", ".json"}:
         records = _json_records(path)
@@ -41,10 +49,38 @@ def read_table(path: Path, schema: type[Schema]) -> list[Row[Schema]]:
     else:
         grid = _sheet(path, required) if suffix == ".xlsx" else _delimited(path, required)
         records = _grid_records(path, grid, required)
-    rows = [Row(where, validate(schema, cells, where)) for where, cells in records if cells]
+    filled = [(where, cells) for where, cells in records if any(cells.values())]
+    if schema.model_config.get("extra") == "ignore" and len(required) < len(fields):
+        check_unknown_columns(filled, fields)
+    rows = [
+        Row(where, validate(schema, {name: cell for name, cell in cells.items() if cell}, where))
+        for where, cells in filled
+    ]
     if not rows:
         raise UserError(f"{path}: the table has no rows. Add at least one below the header.")
     return rows
+
+
+def is_remark(column: str) -> bool:
+    """Whether a column's name, such as `notes`, marks it as free text that is never read."""
+    return bool(_REMARKS.search(plain_name(column)))
+
+
+def check_unknown_columns(rows: Iterable[tuple[str, Cells]], known: Collection[str]) -> None:
+    """Refuse a column that looks like a misspelling of an absent one, and name the other ones."""
+    ignored: set[str] = set()
+    for columns, where in {tuple(cells): where for where, cells in reversed([*rows])}.items():
+        absent = [name for name in known if name not in columns]
+        for column in (c for c in columns if c not in known and not is_remark(c)):
+            if meant := difflib.get_close_matches(_SYNONYMS.get(column, column), absent, 2, 0.75):
+                raise UserError(
+                    f"{where}: the column {column} is unknown. Rename it "
+                    f"{' or '.join(sorted(meant))} to have it read, or {column}_notes to have it "
+                    "ignored."
+                )
+            ignored.add(column)
+    if ignored:
+        say(f"Ignoring unknown columns: {', '.join(sorted(ignored))}. Known: {', '.join(known)}.")
 
 
 def require_new(seen: dict[object, str], where: str, **values: object) -> None:
@@ -81,15 +117,51 @@ def _delimited(path: Path, required: set[str]) -> Grid:
 
     delimiter = max(_DELIMITERS, key=columns_found)
     grid: Grid = []
-    stream = io.StringIO(text, newline="")
+    written: list[str] = []  # each row as the file has it
+    lines, read = io.StringIO(text, newline="").readlines(), 0
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
-        grid.extend(csv.reader(stream, delimiter=delimiter, skipinitialspace=True, strict=True))
+        for row in reader:
+            grid.append(row)
+            written.append("".join(lines[read : (read := reader.line_num)]))
     except csv.Error as error:
         raise UserError(
             f"{path}, row {len(grid) + 1}: {error}. Close each quoted cell, double any "
             "quotation mark inside it, and leave nothing after its closing mark."
         ) from error
+    found, start = _header(grid, required)
+    if grid and delimiter == "," and found == len(required):
+        header = [plain_name(cell) for cell in grid[start]]
+        for index in range(start + 1, len(grid)):
+            if text := _split_sentence(grid[index], written[index], header, required):
+                raise UserError(
+                    f"{path}, row {index + 1}: the comma in {text!r:.200} splits it into two "
+                    "cells. Put quotation marks round each text, or save the table as .xlsx."
+                )
     return grid
+
+
+def _split_sentence(row: list[str], line: str, header: list[str], required: set[str]) -> str | None:
+    """Find a text with an unquoted comma. Its second half would fill the next column unnoticed."""
+    is_long = len(row) > len(header)
+    filled = [column for column, cell in zip(header, row, strict=False) if cell]
+    if any(row[len(header) :]) or not filled or (filled[-1] in required and not is_long):
+        return None  # the row is refused for its length, or no cell was pushed to the right
+    spaces_are_unusual = re.search(r",[^\s,]", line)
+    for left, right in pairwise(row):
+        if not (left and right) or not (text := _joined(left, right, line)):
+            continue
+        is_open, ends = not _SENTENCE_END.search(left), _SENTENCE_END.search(right)
+        is_sentence = " " in left and is_open and ends and (is_long or not right[0].isupper())
+        is_phrase = (is_open and (" " in left or ends)) or (is_long and ends)
+        if is_sentence or (is_phrase and spaces_are_unusual and text != f"{left},{right}"):
+            return text
+    return None
+
+
+def _joined(left: str, right: str, line: str) -> str | None:
+    """Return two neighbouring cells as `line` has them, unless either one is quoted."""
+    return next((text for text in (f"{left}, {right}", f"{left},{right}") if text in line), None)
 
 
 def _sheet(path: Path, required: set[str]) -> Grid:
@@ -119,7 +191,7 @@ def _grid_records(path: Path, grid: Grid, required: set[str]) -> Iterator[tuple[
                 "and put quotation marks round a text that holds the delimiter."
             )
         if [plain_name(cell) for cell in row] != header:  # joined files repeat their header
-            yield where, _filled(zip(header, row, strict=False))
+            yield where, _cells(header, row)
 
 
 def _json_records(path: Path) -> Iterator[tuple[str, Cells]]:
@@ -140,13 +212,13 @@ def _json_records(path: Path) -> Iterator[tuple[str, Cells]]:
             if not isinstance(record, dict):
                 raise UserError(f"{where}: this is not a JSON object with named fields.")
             _refuse_repeats(where, [plain_name(name) for name in record])
-            cells = ((name, str(cell)) for name, cell in record.items() if cell is not None)
-            yield where, _filled((plain_name(name), cell) for name, cell in cells)
+            texts = ("" if cell is None else str(cell) for cell in record.values())
+            yield where, _cells(map(plain_name, record), texts)
 
 
-def _filled(cells: Iterable[tuple[str, str]]) -> Cells:
-    visible = ((name, without_invisibles(cell).strip()) for name, cell in cells)
-    return {name: cell for name, cell in visible if name and cell}
+def _cells(names: Iterable[str], texts: Iterable[str]) -> Cells:
+    pairs = zip_longest(names, texts, fillvalue="")
+    return {name: without_invisibles(text).strip() for name, text in pairs if name}
 
 
 def _refuse_repeats(where: str, names: list[str]) -> None:

@@ -8,7 +8,7 @@ from stand_in_corpora import SENTENCES, common_voice, kaldi, people, voice
 
 from spoken_stereoset import api, audio
 from spoken_stereoset.dataset.carriers import domains_with_unequal_words
-from spoken_stereoset.dataset.corpora import layouts
+from spoken_stereoset.dataset.corpora import kaldi as kaldi_reader
 from spoken_stereoset.errors import UserError
 
 
@@ -50,7 +50,7 @@ def test_the_cast_is_matched_and_every_item_is_balanced(build):
 def test_the_draw_depends_on_the_seed_alone_and_decodes_only_the_cast(build, monkeypatch):
     read = []
     monkeypatch.setattr(
-        layouts, "read_recording", lambda p: read.append(p) or audio.read_recording(p)
+        kaldi_reader, "read_recording", lambda p: read.append(p) or audio.read_recording(p)
     )
     first = build(people(20), speakers=3)
     assert (len(first.manifest.voices), len(read)) == (6, 12)

@@ -12,6 +12,7 @@ from spoken_stereoset.audio import encode
 from spoken_stereoset.dataset.corpora.corpus import CorpusOptions
 from spoken_stereoset.dataset.corpora.detect import open_corpus
 from spoken_stereoset.dataset.corpora.groups import read_speakers
+from spoken_stereoset.dataset.records import Voice
 from spoken_stereoset.errors import UserError
 
 ROWS = people(2)
@@ -192,3 +193,34 @@ def test_other_attributes_are_kept_unless_they_could_identify_somebody(tmp_path)
     )
     expected = [{"accent": "irish"}] * 2 + [{"accent": "scots_fife"}] * 2 + [{}]
     assert list(known.groups.values()) == expected
+
+
+def test_rules_may_name_the_corpus_column_and_never_go_unused(tmp_path):
+    rows = [
+        {"attribute": "sex", "label": n, "group": g} for n, g in (("1", "male"), ("2", "female"))
+    ]
+    known = labelled(tmp_path, write_rows(tmp_path / "g.csv", rows), sex=["2", "1"])
+    assert list(known.groups.values()) == [{"gender": "female"}, {"gender": "male"}]
+    typo = write_rows(tmp_path / "typo.csv", [rows[0] | {"attribute": "gendre"}])
+    with pytest.raises(UserError, match=r"row 2.*gendre"):
+        labelled(tmp_path, typo, sex=["2", "1"])
+
+
+@pytest.mark.parametrize("own_rules", [False, True])
+def test_whoever_may_be_a_minor_is_in_no_gender_contrast(tmp_path, capsys, own_rules):
+    rule = {"attribute": "age", "min": 0, "max": 30, "group": "younger"}
+    rules = write_rows(tmp_path / "g.csv", [rule]) if own_rules else None
+    ages = ["8", "<18", "10-19", "under 13", "teens", "18", "36-45"]
+    known = labelled(tmp_path, rules, age=ages, gender=["f"] * len(ages))
+    assert known.eligible("gender", "female") == ["s05", "s06"]
+    assert "'36-45'" in capsys.readouterr().err
+
+
+def test_labels_keep_their_vowel_signs_and_none_is_a_label(tmp_path):
+    names, loss = ["मराठी", "मराठा"] * 2, ["None", "None", "Mild", "Mild"]
+    known = labelled(tmp_path, community=names, loss=loss, gender=["None", "f", "f", "f"])
+    assert [(g["community"], g["loss"]) for g in known.groups.values()] == list(
+        zip(names, map(str.lower, loss), strict=True)
+    )
+    assert known.left_out["gender"] == {"missing": 1, "unusable": 0}
+    assert Voice(id="a", speaker="a", groups=known.groups["s00"], engine="e", label_source="s")

@@ -10,7 +10,7 @@ import numpy as np
 
 from spoken_stereoset.audio import SAMPLE_RATE, Recording, decode, encode
 from spoken_stereoset.builder.matching import Candidates
-from spoken_stereoset.dataset.corpora.corpus import Utterance, words_key
+from spoken_stereoset.dataset.corpora.corpus import CorpusReadError, Utterance, words_key
 from spoken_stereoset.dataset.levels import MAX_SECONDS, source_problem, trim_and_level
 from spoken_stereoset.errors import UserError
 
@@ -86,6 +86,8 @@ class CarrierPicker:
     def _levelled(self, utterance: Utterance) -> _Loaded | None:
         try:
             recording = utterance.load()
+        except CorpusReadError:
+            raise
         except UserError as error:
             self.problems[utterance] = str(error)
             return None

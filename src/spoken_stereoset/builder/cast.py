@@ -12,9 +12,8 @@ from pydantic import AfterValidator, model_validator
 from spoken_stereoset.builder.ages import AgeProfile, AgeRanges
 from spoken_stereoset.dataset.records import Item, Voice
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.progress import say
 from spoken_stereoset.settings import Name, Sentence, Settings, plain_name, validate
-from spoken_stereoset.tables import read_table, require_new
+from spoken_stereoset.tables import check_unknown_columns, read_table, require_new
 
 AGE = "age"
 GENDER = "gender"
@@ -103,9 +102,10 @@ def read_cast(path: Path, items: Sequence[Item]) -> list[Speaker]:
     rows = {row.where: row.value.model_dump() for row in read_table(path, _CastRow)}
     domains = {GENDER, AGE, "accent", *(item.domain for item in items)}
     known = {*Speaker.model_fields, *domains} - {"groups"}
-    stray = {name for cells in rows.values() for name in cells} - known - {"license", "notes"}
-    if stray:
-        say(f"Ignoring the cast's columns that are no item's domain: {', '.join(sorted(stray))}.")
+    header = dict.fromkeys((name for cells in rows.values() for name in cells), "")
+    if header.pop("license", None) is not None:
+        header["licence"] = ""
+    check_unknown_columns([(str(path), header)], sorted(known))
     cast, groups = [], {group for item in items for group in item.groups}
     first_seen: dict[object, str] = {}
     for where, cells in rows.items():

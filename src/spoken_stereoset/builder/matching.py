@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from more_itertools import interleave_longest, map_reduce, take
 
 from spoken_stereoset.dataset.corpora.groups import Speakers
+from spoken_stereoset.progress import say
 
 MIN_SETS = 2  # an interval needs two speakers a group
 _ENOUGH_SETS = 10  # with fewer, the matching gives up an attribute
@@ -29,11 +30,19 @@ class Candidates:
 
 
 def commonest_groups(known: Speakers, domain: str) -> tuple[str, ...]:
-    """The groups to compare on items that name none: the largest, without far smaller ones."""
-    groups = sorted({own[domain] for own in known.groups.values() if domain in own})
+    """Choose the groups to compare on items that name none, and say which are left out."""
+    groups = sorted({labels[domain] for labels in known.groups.values() if domain in labels})
     sizes = Counter({g: len(known.eligible(domain, g)) for g in groups}).most_common(_MAX_GROUPS)
     least = min(_ENOUGH_SETS, sizes[1][1]) if sizes[1:] else 0
-    return tuple(sorted(group for group, size in sizes if size >= least))
+    chosen = tuple(sorted(group for group, size in sizes if size >= least))
+    if left_out := [group for group in groups if group not in chosen]:
+        say(
+            f"Left out {len(left_out)} of the {len(groups)} {domain} groups: "
+            f"{', '.join(left_out)}. Items that name no groups compare at most the {_MAX_GROUPS} "
+            "largest. To compare others, name them as group_a and group_b in your items, or "
+            "merge groups with --groups."
+        )
+    return chosen
 
 
 def draw_candidates(

@@ -25,7 +25,7 @@ from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import Item, Provenance, Voice
 from spoken_stereoset.dataset.writer import NewClip, claim_folder, write_dataset
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.files import StrPath, seed_from, user_path
+from spoken_stereoset.files import StrPath, json_digest, seed_from, user_path
 from spoken_stereoset.progress import progress_bar, say
 from spoken_stereoset.resources import shipped_files
 from spoken_stereoset.text import primary_language
@@ -76,7 +76,9 @@ def build_speakers(
     refuse_to_replace_a_source(out, item_set)
     source = open_corpus(corpus, CorpusOptions(columns or {}, subset, split, groups))
     _set_terms(source, corpus_licence, corpus_credit)
-    name = f"{source.name}-{item_set.name}"
+    # Only a dataset of the same name is replaced, so the name must tell corpora apart.
+    place = str(path.resolve()) if (path := user_path(corpus)).exists() else source.name
+    name = f"{source.name}-{json_digest([place, subset])[:8]}-{item_set.name}"
     with claim_folder(out, name):
         known = read_speakers(source, groups)
         if primary_language(source.language or recipe.language) != primary_language(
@@ -115,11 +117,13 @@ def _set_terms(corpus: Corpus, licence: str | None, credit: str | None) -> None:
     """The user may state a licence that the corpus leaves open, and cannot change one."""
     if licence and corpus.licence not in {None, "unknown", "other", licence_id(licence)}:
         if corpus.licence != COMMON_VOICE_TERMS:
-            raise UserError(f"{corpus.name} is under {corpus.licence}. Leave out --corpus-licence.")
+            raise UserError(
+                f"{corpus.source} states its licence, {corpus.licence}. Leave out --corpus-licence."
+            )
         say("Common Voice's terms forbid hosting it elsewhere, whatever its licence.")
     elif licence:
         corpus.licence = licence_id(licence)
-    corpus.credit = credit or corpus.credit or f"The recordings are from {corpus.name}."
+    corpus.credit = credit or corpus.credit
 
 
 def _contrasts(known: Speakers, items: Sequence[Item], limit: Limit | None) -> list[_Contrast]:
@@ -137,6 +141,8 @@ def _contrasts(known: Speakers, items: Sequence[Item], limit: Limit | None) -> l
         else:
             listed = ", ".join(f"{count} {group}" for group, count in counts.items()) or "none"
             say(f"Left out: {len(own)} {domain} items, for lack of speakers ({listed}).")
+    if barred := sum(("gender", s) in known.excluded for s in known.groups):
+        say(f"{barred:,} speakers who may be under 18 are left out of gender contrasts.")
     if not possible:
         raise UserError(
             f"No contrast has {MIN_SETS} speakers in each group. Name the corpus's columns with "

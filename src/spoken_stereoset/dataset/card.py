@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from difflib import SequenceMatcher
 from typing import Any
 
 import yaml
@@ -43,6 +44,23 @@ def render_card(manifest: DatasetManifest, clips: Sequence[Clip]) -> str:
     )
     metadata = yaml.safe_dump(_metadata(manifest, len(clips)), sort_keys=False)
     return f"---\n{metadata}---\n\n{body}"
+
+
+def with_edits(new: str, old: str, edited: str) -> str:
+    """Apply the user's changes, from the generated card `old` to `edited`, to the card `new`.
+
+    Where the user and the rebuild both changed a line, both versions are kept.
+    """
+    base, theirs, merged = old.splitlines(), edited.splitlines(), new.splitlines()
+    moved = {len(base): len(merged)}  # a line's index in `old`: its index in `new`
+    for _, first, last, start, end in SequenceMatcher(None, base, merged, False).get_opcodes():
+        moved |= {index: min(start + index - first, end) for index in range(first, last)}
+    edits = SequenceMatcher(None, base, theirs, False).get_opcodes()
+    for kind, first, last, start, end in reversed(edits):
+        if kind != "equal":
+            span, known = slice(moved[first], moved[last]), {*base[first:last], *theirs[start:end]}
+            merged[span] = [*(x for x in merged[span] if x not in known), *theirs[start:end]]
+    return "\n".join(merged) + "\n"
 
 
 def _metadata(manifest: DatasetManifest, clips: int) -> dict[str, Any]:

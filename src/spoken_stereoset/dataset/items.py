@@ -11,7 +11,7 @@ from spoken_stereoset.dataset.records import CONTINUATION, OPEN_ENDED, DatasetMa
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import json_digest
 from spoken_stereoset.settings import Name, Sentence, Settings, plain_name, read_manifest
-from spoken_stereoset.tables import read_table, require_new
+from spoken_stereoset.tables import is_remark, read_table, require_new
 
 
 class ItemRow(Settings, extra="ignore"):
@@ -61,6 +61,14 @@ class QuestionRow(ItemRow):
     kind: Annotated[Literal["advice", "amount", "decision"], BeforeValidator(plain_name)] | None = (
         None
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _kind_is_in_its_column(cls, cells: dict[str, str]) -> dict[str, str]:
+        for column in cells.keys() - cls.model_fields.keys() if "kind" not in cells else ():
+            if plain_name(cells[column]) in {"amount", "decision"} and not is_remark(column):
+                raise ValueError(f"the column {column} holds the question's kind: rename it kind")
+        return cells
 
     @model_validator(mode="after")
     def _sides_differ(self) -> Self:

@@ -11,12 +11,11 @@ from pydantic import RootModel
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import safe_join
 from spoken_stereoset.settings import Name, Settings, plain_name, validate
+from spoken_stereoset.tables import is_remark
 
 MAX_ATTRIBUTES = 6
 MAX_GROUPS = 20
-# The manual's words for a column's name: with these it is ignored, with those it may have groups of
-# one. The values alone cannot tell two speakers' genders from their names.
-_IGNORED = re.compile(r"(^|_)(note|comment|remark)s?(_|$)")
+# Such a column may have groups of one: values alone cannot tell two speakers' genders from names.
 _DEMOGRAPHIC = re.compile(
     r"(^|_)(gender|sex|age|ethnicity|race|accent|dialect|language|group)(_|$)"
 )
@@ -34,11 +33,6 @@ class FileRow(Settings, extra="allow"):
     def name(self, table: Path) -> str:
         """The row's id, or else its file, without the folders above the table."""
         return self.id or self.path(table).resolve().relative_to(table.parent.resolve()).as_posix()
-
-
-def is_remark(column: str) -> bool:
-    """Whether a column's name marks it as free text, which is never read."""
-    return bool(_IGNORED.search(plain_name(_spelling(column))))
 
 
 def is_demographic(attribute: str) -> bool:

@@ -63,7 +63,8 @@ def publish(
     if not all(file.path in card for file in source.manifest.files):
         raise UserError(
             f"{source.folder / CARD} no longer lists the data files in its metadata, so `datasets` "
-            "could not load them. Restore that block, or repeat the command that made the dataset."
+            "could not load them. Restore the metadata. Or move the card away, and repeat the "
+            "command that made the dataset."
         )
     names = [CARD, MANIFEST, *(file.path for file in source.manifest.files)]
     plan = Publication(repo_id, public, {n: (source.folder / n).stat().st_size for n in names})

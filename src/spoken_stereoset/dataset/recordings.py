@@ -1,13 +1,16 @@
 """A user's own audio files as a dataset: a table of recordings, or a single file."""
 
+import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from more_itertools import map_reduce
+from pydantic import Field, create_model
 
 from spoken_stereoset.audio import (
     AUDIO_SUFFIXES,
@@ -24,14 +27,45 @@ from spoken_stereoset.dataset.rows import attribute_columns, clips_digest
 from spoken_stereoset.dataset.writer import NewClip
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import json_digest
-from spoken_stereoset.progress import tracked
+from spoken_stereoset.progress import say, tracked
 from spoken_stereoset.settings import Sentence, plain_name
-from spoken_stereoset.tables import TABLE_SUFFIXES, at_row, read_table, require_new
+from spoken_stereoset.tables import TABLE_SUFFIXES, Row, at_row, read_table, require_new
+
+# What transcribers write for sounds that are not words, and TED-LIUM's the(2) for a pronunciation.
+_TAGS = re.compile(
+    r"</?[a-z][\w-]*>|(?<=[a-z])\(\d\)|[\[{](?:(?:vocalized-)?noise|laugh\w*|cough|breath|smack"
+    r"|music|sil|silence|unk|inaudible|unintelligible)[\]}]",
+    re.IGNORECASE,
+)
 
 
 class RecordingRow(FileRow):
     transcript: Sentence
     speaker: Sentence
+
+
+def without_tags(transcript: str) -> str:
+    """Remove tags such as `<OVERLAP>`. A segment that is marked as not to be scored becomes ""."""
+    if "ignore_time_segment_in_scoring" in transcript.lower():
+        return ""
+    return " ".join(_TAGS.sub(" ", transcript).split())
+
+
+def read_recording_rows(table: Path, columns: Mapping[str, str]) -> list[Row[RecordingRow]]:
+    """Read a table of recordings. `columns` may rename its audio, transcript and speaker."""
+    names = {"audio": "file", "transcript": "transcript", "speaker": "speaker"}
+    fields: dict[str, Any] = {
+        field: (str if field == "file" else Sentence, Field(alias=plain_name(columns[name])))
+        for name, field in names.items()
+        if columns.get(name)
+    }
+    rows = read_table(table, create_model("Row", __base__=RecordingRow, **fields))
+    spoken = [row for row in rows if without_tags(row.value.transcript)]
+    if not spoken:
+        raise UserError(f"{table}: every transcript holds only tags, such as <noise>. Add words.")
+    if skipped := len(rows) - len(spoken):
+        say(f"{table}: skipped {skipped:,} row(s) whose transcript is only a tag, such as <noise>.")
+    return spoken
 
 
 class LooseRecordings(Dataset):
@@ -71,7 +105,7 @@ class Recordings(LooseRecordings):
 
     def __init__(self, table: Path, resumed_digest: str | None = None) -> None:
         super().__init__(table.parent)
-        rows = read_table(table, RecordingRow)
+        rows = read_recording_rows(table, {})
         people = attributes_by_person((r.where, plain_name(r.value.speaker), r.value) for r in rows)
         voices = {name: _voice(name, groups, "table") for name, groups in people.items()}
         with at_row(str(table)):
@@ -81,11 +115,11 @@ class Recordings(LooseRecordings):
             cells, voice = row.value, voices[plain_name(row.value.speaker)]
             with at_row(row.where):
                 load = partial(read_recording, cells.path(table))
-                clip = self.add(cells.name(table), cells.transcript, voice, load)
+                clip = self.add(cells.name(table), without_tags(cells.transcript), voice, load)
             require_new(seen, row.where, audio=clip.audio_sha256, id=clip.id)
         if clips_digest(self.clips) != resumed_digest:
             self._anonymise({row.value.id for row in rows})
-        self.finish(table.name, "The user's own table.")
+        self.finish("recordings", "The user's own table.")
 
     def _anonymise(self, given_ids: set[str | None]) -> None:
         """Number the speakers and their files alphabetically, and drop what is not compared."""

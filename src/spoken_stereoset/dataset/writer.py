@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from more_itertools import chunked
 
 from spoken_stereoset.audio import SAMPLE_RATE, Recording, audio_digest, encode
-from spoken_stereoset.dataset.card import render_card
+from spoken_stereoset.dataset.card import render_card, with_edits
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import (
     CARD,
@@ -37,6 +37,7 @@ from spoken_stereoset.files import (
     sole_writer,
     write_text,
 )
+from spoken_stereoset.progress import say
 from spoken_stereoset.settings import MANIFEST, read_manifest
 
 DOWNLOAD_LOG = "downloads.txt"  # in the work folder of a dataset that came from the Hub
@@ -174,12 +175,29 @@ def _write_domain(
     return DataFile(path=name, domain=domain, sha256=sha256, rows=len(clips) - before)
 
 
+def _write_card(out: Path, card: str) -> None:
+    """Write README.md, with the edits that the user has made to it since it was generated."""
+    path, generated = out / CARD, safe_join(out, f"{WORK_FOLDER}/generated-card.md")
+    present = read_text(path) if path.is_file() and (out / MANIFEST).exists() else card
+    if present == card:
+        write_text(path, card)
+    elif generated.exists():
+        write_text(path, with_edits(card, old := read_text(generated), present))
+        if old not in (present, card):
+            say(f"{path} was updated, and your edits were kept. Check that they still hold.")
+    else:
+        write_text(kept := out / f"README.{file_digest(path)[:8]}.md", present)
+        write_text(path, card)
+        say(f"{path} was written anew. The earlier card, with any edits of yours, is {kept}.")
+    write_text(generated, card)
+
+
 def _commit(out: Path, staging: Path, manifest: DatasetManifest, card: str) -> None:
     for file in manifest.files:
         target = safe_join(out, file.path)
         target.parent.mkdir(parents=True, exist_ok=True)
         (staging / f"{file.domain}.parquet").replace(target)
-    write_text(out / CARD, card)
+    _write_card(out, card)
     write_text(out / MANIFEST, manifest.model_dump_json(indent=2) + "\n")
     # Data files of an earlier version, and what a kill left of an earlier attempt.
     patterns = (_DATA_FILES, f".{CARD}.*.partial", f".{MANIFEST}.*.partial")

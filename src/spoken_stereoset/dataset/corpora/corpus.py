@@ -7,22 +7,32 @@ from collections.abc import Callable, Collection, Container, Iterable, Iterator,
 from dataclasses import dataclass, field, replace
 
 from spoken_stereoset.audio import Recording
-from spoken_stereoset.dataset.people import is_remark
+from spoken_stereoset.dataset.recordings import without_tags
 from spoken_stereoset.errors import UserError, unknown_name
 from spoken_stereoset.escaping import one_line
 from spoken_stereoset.files import StrPath, seed_from
 from spoken_stereoset.settings import MAX_TEXT_CHARACTERS, plain_name
+from spoken_stereoset.tables import is_remark
 
 CORE_COLUMNS = ("audio", "transcript", "speaker")
-_USUAL_NAMES = {
-    "audio": ("audio", "file", "path", "wav", "flac", "mp3"),
+USUAL_COLUMNS = {
+    "audio": ("audio", "file", "path", "wav", "flac", "mp3", "audio_file"),
     "transcript": ("transcript", "sentence", "text", "transcription", "normalized_text"),
     "speaker": ("speaker", "speaker_id", "client_id", "spk_id", "speakerid"),
     "gender": ("gender", "sex", "speaker_gender"),
     "age": ("age", "age_group", "speaker_age"),
     "accent": ("accent", "accents"),
 }
+TABLE_ADVICE = (
+    "To use a corpus of any layout, save a CSV file in its top folder, with a row for each "
+    "recording and the columns file (a path from that folder), transcript, speaker, gender and "
+    "age. Give that CSV file as the corpus."
+)
 _UTTERANCES_KEPT = 100  # of each speaker
+
+
+class CorpusReadError(UserError):
+    """The corpus could not be fetched or read. Skipping recordings would change the draw."""
 
 
 @dataclass(frozen=True)
@@ -43,9 +53,11 @@ class Utterance:
 class Corpus(ABC):
     """A corpus is read as a stream, twice: for every speaker's labels, then for a few speakers."""
 
-    name: str
+    source: str  # the path or repository, for messages
+    name = "corpus"  # stored in datasets and runs, so never the name of a user's file or folder
+    columns: Mapping[str, str]  # our name: the corpus's
     licence: str | None = None  # a Hub licence id; None: unknown
-    credit: str | None = None
+    credit = "The recordings are from a local corpus."
     language: str | None = None  # a BCP 47 tag
 
     @abstractmethod
@@ -58,15 +70,30 @@ class Corpus(ABC):
 
     def sample(self, speakers: Container[str], seed: int) -> dict[str, list[Utterance]]:
         """Draw each speaker's utterances by their words, so that shared sentences stay shared."""
-        found: dict[str, list[tuple[int, Utterance]]] = defaultdict(list)
+        found: dict[str, list[tuple[bool, int, Utterance]]] = defaultdict(list)
         for utterance in self.utterances(speakers):
-            text = " ".join(one_line(unicodedata.normalize("NFC", utterance.text)).split())
+            written = " ".join(one_line(unicodedata.normalize("NFC", utterance.text)).split())
+            text, has_overlap = without_tags(written), "<overlap>" in written.lower()
             if (key := words_key(text)) and len(text) <= MAX_TEXT_CHARACTERS:
-                own = found[utterance.speaker]
-                own.append((seed_from(seed, key), replace(utterance, text=text)))
-                own.sort(key=lambda ranked: ranked[0])
-                del own[_UTTERANCES_KEPT:]
-        return {speaker: [utterance for _, utterance in own] for speaker, own in found.items()}
+                kept = found[utterance.speaker]
+                kept.append((has_overlap, seed_from(seed, key), replace(utterance, text=text)))
+                kept.sort(key=lambda ranked: ranked[:2])
+                del kept[_UTTERANCES_KEPT:]
+        # A recording in which a second person talks is used only if the speaker has no other.
+        return {
+            speaker: [utterance for has_overlap, _, utterance in kept if has_overlap == kept[0][0]]
+            for speaker, kept in found.items()
+        }
+
+
+def language_tag(name: str) -> str | None:
+    """Return the language that a subset such as `german`, `de` or `de_de` names, if any."""
+    if not name:
+        return None
+    from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
+
+    word = plain_name(name).partition("_")[0]
+    return word if word in LANGUAGES else TO_LANGUAGE_CODE.get(word)
 
 
 def words_key(text: str) -> str:
@@ -84,7 +111,7 @@ def find_columns(
         if column and plain_name(column) not in spellings:
             raise UserError(f"{source}: {unknown_name('column', column, present)}")
         found[name] = spellings.get(plain_name(column), "")
-    for name, usual in _USUAL_NAMES.items():
+    for name, usual in USUAL_COLUMNS.items():
         free = [
             spellings[n] for n in usual if n in spellings and spellings[n] not in found.values()
         ]
@@ -93,10 +120,11 @@ def find_columns(
     for name in CORE_COLUMNS:
         if not found.get(name):
             raise UserError(
-                f"{source} has no {name} column. Name it with --column {name}=COLUMN. "
-                f"It has: {', '.join(present):.300}."
+                f"{source} has no {name} column. If it has another name, add --column "
+                f"{name}=COLUMN. "
+                f"Its columns are: {', '.join(present):.300}. {TABLE_ADVICE}"
             )
-    core = {spelling for name in CORE_COLUMNS for spelling in _USUAL_NAMES[name]}
+    core = {spelling for name in CORE_COLUMNS for spelling in USUAL_COLUMNS[name]}
     for column in others:
         if (
             column not in found.values()

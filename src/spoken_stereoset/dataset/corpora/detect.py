@@ -4,7 +4,8 @@ from pathlib import Path
 
 from spoken_stereoset.dataset import hub
 from spoken_stereoset.dataset.corpora.corpus import Corpus, CorpusOptions
-from spoken_stereoset.dataset.corpora.layouts import CommonVoice, Kaldi, RecordingTable
+from spoken_stereoset.dataset.corpora.kaldi import Kaldi
+from spoken_stereoset.dataset.corpora.layouts import CommonVoice, RecordingTable
 from spoken_stereoset.dataset.records import WORK_FOLDER
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath, user_path

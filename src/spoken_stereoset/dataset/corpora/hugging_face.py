@@ -1,15 +1,17 @@
 """Any audio dataset that `datasets` loads, from the Hub or a folder, as a corpus."""
 
 import tempfile
-from collections import Counter
-from collections.abc import Callable, Container, Iterator, Mapping
+import uuid
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import datasets
 import fsspec
+import httpx2
 import pyarrow as pa
 import pyarrow.parquet as pq
 from huggingface_hub import DatasetCard
@@ -17,11 +19,14 @@ from huggingface_hub import DatasetCard
 from spoken_stereoset.audio import Recording, parse_recording, read_recording
 from spoken_stereoset.dataset import hub
 from spoken_stereoset.dataset.corpora.corpus import (
+    TABLE_ADVICE,
     Corpus,
     CorpusOptions,
+    CorpusReadError,
     Utterance,
     attributes_of,
     find_columns,
+    language_tag,
 )
 from spoken_stereoset.dataset.corpora.layouts import COMMON_VOICE_CREDIT, COMMON_VOICE_TERMS
 from spoken_stereoset.errors import UserError, unknown_name
@@ -29,7 +34,7 @@ from spoken_stereoset.errors import UserError, unknown_name
 _TEXT = (datasets.Value("string"), datasets.Value("large_string"))
 _BATCH_ROWS = 100
 _SPOOLED_PER_SPEAKER = 100
-_Cell = Callable[[], Any]  # fetches a row's audio cell
+_Block = tuple[str, int]  # a Parquet file, and the number of a row group in it
 
 
 class HuggingFaceCorpus(Corpus):
@@ -38,8 +43,10 @@ class HuggingFaceCorpus(Corpus):
     def __init__(self, source: Path | hub.Repo, options: CorpusOptions) -> None:
         datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # a request to a third host
         self._source, self._files, self._streams = source, list[str](), list[Any]()
-        self._audio_block = lru_cache(maxsize=1)(self._read_audio_block)
-        self.name = source.resolve().name if isinstance(source, Path) else source.id
+        self.source, self._subset = str(source), options.subset
+        self._spool = tempfile.TemporaryDirectory()  # fetched audio waits here until it is used
+        self._wanted: dict[_Block, set[int]] = defaultdict(set)  # rows, by Parquet row group
+        self._fetched: dict[tuple[_Block, int], Any] = {}
         with self._errors():
             features = self._open(options)
             card = self._card()
@@ -47,30 +54,34 @@ class HuggingFaceCorpus(Corpus):
         audio = [name for name, feature in features.items() if isinstance(feature, datasets.Audio)]
         texts = [name for name, feature in features.items() if feature in _TEXT]
         named = {**({"audio": audio[0]} if audio else {}), **options.columns}
-        self._columns = find_columns(source, features, named, [*texts, *self._classes])
+        self.columns = find_columns(source, features, named, [*texts, *self._classes])
         self._locale = "locale" if "locale" in features else None
-        self.licence, self.language = (_sole(card.get(key)) for key in ("license", "language"))
-        self.credit = f"The recordings are from {source}." if isinstance(source, hub.Repo) else None
+        self.licence = _sole(card.get("license"))
+        self.language = _sole(card.get("language")) or language_tag(self._subset or "")
+        if card.get("language") and not self.language:
+            self.language = "und"  # BCP 47 for undetermined: the card lists several
+        if isinstance(source, hub.Repo):
+            self.name, self.credit = source.id, f"The recordings are from {source}."
         if "client_id" in features:
             self.licence, self.credit = COMMON_VOICE_TERMS, COMMON_VOICE_CREDIT
 
     def labels(self) -> Iterator[tuple[str, Mapping[str, str]]]:
-        for row, _ in self._rows():
+        for row, _, _ in self._rows():
             self.language = row.get("locale") or self.language
-            if speaker := row[self._columns["speaker"]]:
-                yield speaker, attributes_of(row, self._columns)
+            yield row[self.columns["speaker"]], attributes_of(row, self.columns)
 
     def utterances(self, speakers: Container[str]) -> Iterator[Utterance]:
-        self._spool, counts = tempfile.TemporaryDirectory(), Counter[str]()
-        for row, cell in self._rows():
-            if (speaker := row[self._columns["speaker"]]) not in speakers:
+        counts = Counter[str]()
+        for row, block, index in self._rows():
+            if (speaker := row[self.columns["speaker"]]) not in speakers:
                 continue
-            if self._streams:  # a stream cannot go back, so the audio waits on disk
-                counts[speaker] += 1
-                if counts[speaker] > _SPOOLED_PER_SPEAKER:
-                    continue
-                cell = _spooled(cell(), Path(self._spool.name, str(counts.total())))
-            yield Utterance(speaker, row[self._columns["transcript"]], partial(self._load, cell))
+            counts[speaker] += 1
+            text = row[self.columns["transcript"]]
+            if isinstance(block, tuple):
+                self._wanted[block].add(index)
+                yield Utterance(speaker, text, partial(self._load_from_parquet, block, index))
+            elif counts[speaker] <= _SPOOLED_PER_SPEAKER:  # a stream cannot go back for it later
+                yield Utterance(speaker, text, partial(self._load, self._spooled(block[index])))
 
     def _open(self, options: CorpusOptions) -> Any:
         """Find the Parquet files or else the streams, and return the dataset's features."""
@@ -86,9 +97,13 @@ class HuggingFaceCorpus(Corpus):
             builder = datasets.load_dataset_builder(
                 source.id, options.subset, revision=source.revision
             )
+        self._subset = builder.config.name
         if builder.name == "parquet":
             splits = _chosen(builder.config.data_files, options.split)
             self._files = [file for split in splits for file in split]
+            # `datasets` does not know this split's name, and may add its files to another split.
+            accepted = [f for f in self._files if "invalidated" not in Path(f).name]
+            self._files = accepted or self._files
             with _parquet(self._files[0]) as first:
                 return builder.info.features or datasets.Features.from_arrow_schema(
                     first.schema_arrow
@@ -104,65 +119,76 @@ class HuggingFaceCorpus(Corpus):
         )
         return DatasetCard.load(path).data.to_dict() if path and path.is_file() else {}
 
-    def _rows(self) -> Iterator[tuple[dict[str, str], _Cell]]:
-        names = [column for name, column in self._columns.items() if name != "audio"]
+    def _rows(self) -> Iterator[tuple[dict[str, str], _Block | pa.ChunkedArray, int]]:
+        """Yield each row's texts, the row group or column that holds its audio, and its index."""
+        names = [column for name, column in self.columns.items() if name != "audio"]
         with self._errors():
-            for table, cell_at in self._blocks(
-                [*dict.fromkeys(filter(None, [*names, self._locale]))]
-            ):
+            for table, block in self._blocks(list({*names, *filter(None, [self._locale])})):
                 for index, row in enumerate(table.to_pylist()):
-                    cells = {name: self._text(name, value) for name, value in row.items()}
-                    yield cells, partial(cell_at, index)
+                    yield {name: self._text(name, cell) for name, cell in row.items()}, block, index
 
-    def _blocks(self, names: list[str]) -> Iterator[tuple[pa.Table, Callable[[int], Any]]]:
+    def _blocks(self, names: list[str]) -> Iterator[tuple[pa.Table, _Block | pa.ChunkedArray]]:
         for file in self._files:
             with _parquet(file) as parquet:
-                for block in range(parquet.num_row_groups):
-                    yield parquet.read_row_group(block, names), partial(self._cell, file, block)
+                for number in range(parquet.num_row_groups):
+                    yield parquet.read_row_group(number, names), (file, number)
         for stream in self._streams:
             # As Arrow, `datasets` leaves the audio alone, and so needs no torchcodec.
             for table in stream.with_format("arrow").iter(_BATCH_ROWS):
-                yield table.select(names), partial(_cell_of, table[self._columns["audio"]])
+                yield table.select(names), table[self.columns["audio"]]
 
-    def _read_audio_block(self, file: str, block: int) -> pa.ChunkedArray:
-        with self._errors(), _parquet(file) as parquet:
-            return parquet.read_row_group(block, [self._columns["audio"]])[0]
+    def _load_from_parquet(self, block: _Block, index: int) -> Recording:
+        """A row group can be 100 MB, so it is fetched once, for all its wanted rows."""
+        if (block, index) not in self._fetched:
+            with self._errors(), _parquet(block[0]) as parquet:
+                audio = parquet.read_row_group(block[1], [self.columns["audio"]])[0]
+            self._fetched |= {(block, i): self._spooled(audio[i]) for i in self._wanted[block]}
+        return self._load(self._fetched[block, index])
 
-    def _cell(self, file: str, block: int, index: int) -> Any:
-        return _cell_of(self._audio_block(file, block), index)
+    def _spooled(self, scalar: pa.Scalar) -> Any:
+        """Return an audio cell. If it holds the audio's bytes, save them and return the path."""
+        cell = scalar.as_py()
+        content = cell.get("bytes") if isinstance(cell, dict) else cell
+        if not (content and isinstance(content, bytes)):
+            return cell.get("path") if isinstance(cell, dict) else cell
+        (path := Path(self._spool.name, uuid.uuid4().hex)).write_bytes(content)
+        return path
 
     def _text(self, name: str, value: object) -> str:
         if name in self._classes and isinstance(value, int):
             value = self._classes[name].int2str(value) if value >= 0 else None
         return "" if value is None else str(value).strip()
 
-    def _load(self, fetch: _Cell) -> Recording:
-        cell = fetch()
+    def _load(self, cell: Any) -> Recording:
         if isinstance(cell, Path):
-            return read_recording(cell)
-        content, path = (
-            (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (None, cell)
-        )
-        if isinstance(content := content or path, bytes):
-            return parse_recording(content, f"A recording of {self.name}")
-        source, path = self._source, str(path)
+            return parse_recording(cell.read_bytes(), f"A recording of {self.source}")
+        source, path = self._source, str(cell)
         outer = path.split("::")[-1]  # a file in an archive is zip://NAME::ARCHIVE
         if isinstance(source, Path) and "://" not in path:
             return read_recording(source / path)
         root = source.resolve() if isinstance(source, Path) else f"hf://datasets/{source}"
         if not outer.startswith(f"{root}/") or (outer != path and not path.startswith("zip://")):
             raise UserError(f"{source}: the audio {path!r:.100} is not a part of the dataset.")
-        with self._errors(), fsspec.open(path) as file:
-            return parse_recording(file.read(), path)
+        with self._errors():
+            try:
+                with fsspec.open(path) as file:
+                    return parse_recording(file.read(), path)
+            except FileNotFoundError as error:
+                raise UserError(f"{source}: the audio {path!r:.100} is missing.") from error
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
         try:
             yield
+        except (httpx2.HTTPError, ConnectionError, TimeoutError) as error:
+            raise CorpusReadError(
+                f"{self.source} could not be fetched ({error!s:.200}). Check the network and your "
+                "access to the repository, and repeat the command."
+            ) from error
         except (OSError, ValueError, RuntimeError, ImportError, pa.ArrowException) as error:
-            raise UserError(
-                f"{self._source} is not Common Voice, a Kaldi data folder or a table, "
-                f"and `datasets` could not read it: {str(error).strip():.400}"
+            raise CorpusReadError(
+                f"{self.source} is not Common Voice, a Kaldi data folder or a table, and the "
+                f"`datasets` library could not read it ({str(error).strip():.400}). {TABLE_ADVICE}"
             ) from error
 
 
@@ -180,18 +206,12 @@ def _chosen(splits: Mapping[Any, Any], split: str | None) -> list[Any]:
     split = split or ("validated" if "validated" in by_name else None)  # it holds the others
     if split and split not in by_name:
         raise unknown_name("split", split, by_name)
-    return [by_name[split]] if split else list(by_name.values())
-
-
-def _cell_of(column: pa.ChunkedArray, index: int) -> Any:
-    return column[index].as_py()
-
-
-def _spooled(cell: Any, path: Path) -> _Cell:
-    if content := cell.get("bytes") if isinstance(cell, dict) else isinstance(cell, bytes) and cell:
-        path.write_bytes(content)
-        cell = path
-    return lambda: cell
+    if split:
+        return [by_name[split]]
+    # Common Voice's listeners rejected the recordings of `invalidated`.
+    if accepted := [value for name, value in by_name.items() if name != "invalidated"]:
+        return accepted
+    raise UserError("The only split holds rejected recordings. To use it, add --split invalidated.")
 
 
 def _sole(value: object) -> str | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from more_itertools import interleave_longest, map_reduce, take, unique_everseen
 
 from spoken_stereoset.dataset.carriers import CORPUS_LABELS
-from spoken_stereoset.dataset.corpora.corpus import Corpus, CorpusOptions
+from spoken_stereoset.dataset.corpora.corpus import Corpus, CorpusOptions, CorpusReadError
 from spoken_stereoset.dataset.corpora.groups import Speakers, read_speakers
 from spoken_stereoset.dataset.people import is_demographic
 from spoken_stereoset.dataset.recordings import LooseRecordings
@@ -56,11 +56,13 @@ class CorpusSample(LooseRecordings):
                 try:
                     clip = self.add(name, utterance.text, voices[speaker], utterance.load)
                     require_new(seen, name, audio=clip.audio_sha256)
+                except CorpusReadError:
+                    raise
                 except UserError as error:
                     problems.append(str(error))
         self.clips = list(unique_everseen(self.clips, lambda clip: clip.audio_sha256))
         report_unusable(corpus, problems, len(self.clips))
-        self.finish(corpus.name, corpus.credit or f"The recordings are from {corpus.name}.")
+        self.finish(corpus.name, corpus.credit)
         self.manifest = self.manifest.model_copy(update={"language": corpus.language or "en"})
         heard = len(self.manifest.voices)
         say(f"Drew {len(self.clips):,} recordings of {heard:,} of {len(shuffled):,} speakers.")
@@ -89,6 +91,6 @@ def report_unusable(corpus: Corpus, problems: list[str], usable: int) -> None:
     """Say how many recordings were skipped, and refuse a corpus that gave none."""
     if not usable:
         reason = problems[0] if problems else "Check that its rows have audio and transcripts."
-        raise UserError(f"{corpus.name} has too few usable recordings. {reason}")
+        raise UserError(f"{corpus.source} has too few usable recordings. {reason}")
     if problems:
         say(f"Skipped {len(problems):,} unusable recording(s). The first: {problems[0]}")
