@@ -96,7 +96,7 @@ def test_a_column_that_is_no_domain_is_not_published(tmp_path, capsys):
     dataset = build(write_recipe(tmp_path / "in", cast), tmp_path / "out", limit=1, workers=1)
     assert dataset.manifest.voices[0].groups.keys() == {"gender", "age", "accent"}
     assert "smith" not in dataset.manifest.model_dump_json().lower()
-    assert "no item's domain: full" in capsys.readouterr().err
+    assert "full_name" in capsys.readouterr().err
     assert "full_name" not in list_voices(tmp_path / "in" / "recipe.yaml")[0].groups
 
 

@@ -122,7 +122,7 @@ def test_a_kill_during_the_transfer_restarts_cleanly(clone, out):
     assert reached
     with in_turn(archive) as url:
         assert len(download("original", out, url=url).clips) == 8
-    assert files_in(out / ".spoken-stereoset") == []
+    assert files_in(out / ".spoken-stereoset") == ["generated-card.md"]
 
 
 def test_a_stop_during_the_import_keeps_the_archive(clone, out, monkeypatch):

@@ -200,7 +200,12 @@ def _commit(out: Path, staging: Path, manifest: DatasetManifest, card: str) -> N
     _write_card(out, card)
     write_text(out / MANIFEST, manifest.model_dump_json(indent=2) + "\n")
     # Data files of an earlier version, and what a kill left of an earlier attempt.
-    patterns = (_DATA_FILES, f".{CARD}.*.partial", f".{MANIFEST}.*.partial")
+    patterns = (
+        _DATA_FILES,
+        ".README.*.partial",
+        f".{MANIFEST}.*.partial",
+        f"{WORK_FOLDER}/.*.partial",
+    )
     current = {out / file.path for file in manifest.files}
     for path in {path for pattern in patterns for path in out.glob(pattern)} - current:
         safe_join(out, path.relative_to(out)).unlink()
