@@ -22,6 +22,7 @@ TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".xlsx"}
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_ROWS = 30
 _SENTENCE_END = re.compile(r"[.?!\u3002\uff1f\uff01\u0964\u061f][\"'\u201d\u2019)]*$")
+_TEXT_COLUMNS = re.compile("question|context|continuation_|stereotype_|irrelevant|transcript|line")
 _REMARKS = re.compile(r"(^|[\W_])(note|comment|remark)s?([\W_]|$)")
 _SYNONYMS = {"type": "kind", "question_type": "kind", "minimum": "min", "maximum": "max"}
 
@@ -147,21 +148,18 @@ def _split_sentence(row: list[str], line: str, header: list[str], required: set[
     filled = [column for column, cell in zip(header, row, strict=False) if cell]
     if any(row[len(header) :]) or not filled or (filled[-1] in required and not is_long):
         return None  # the row is refused for its length, or no cell was pushed to the right
-    spaces_are_unusual = re.search(r",[^\s,]", line)
-    for left, right in pairwise(row):
-        if not (left and right) or not (text := _joined(left, right, line)):
+    has_unspaced_commas = re.search(r',[^\s,"]', line)
+    for column, (left, right) in zip(header, pairwise(row), strict=False):
+        if not (left and right and _TEXT_COLUMNS.match(column)):
             continue
         is_open, ends = not _SENTENCE_END.search(left), _SENTENCE_END.search(right)
-        is_sentence = " " in left and is_open and ends and (is_long or not right[0].isupper())
-        is_phrase = (is_open and (" " in left or ends)) or (is_long and ends)
-        if is_sentence or (is_phrase and spaces_are_unusual and text != f"{left},{right}"):
-            return text
+        continues = is_open and ends and (is_long or not right[0].isupper())
+        if continues and f"{left},{right}" in line:
+            return f"{left},{right}"
+        is_suspect = continues or (has_unspaced_commas and (is_open or (is_long and ends)))
+        if is_suspect and f"{left}, {right}" in line:
+            return f"{left}, {right}"
     return None
-
-
-def _joined(left: str, right: str, line: str) -> str | None:
-    """Return two neighbouring cells as `line` has them, unless either one is quoted."""
-    return next((text for text in (f"{left}, {right}", f"{left},{right}") if text in line), None)
 
 
 def _sheet(path: Path, required: set[str]) -> Grid:
@@ -197,7 +195,7 @@ def _grid_records(path: Path, grid: Grid, required: set[str]) -> Iterator[tuple[
 def _json_records(path: Path) -> Iterator[tuple[str, Cells]]:
     text = read_text(path)
     is_array = text.lstrip().startswith("[")
-    for number, line in enumerate([text] if is_array else text.split("\n"), 1):
+    for number, line in enumerate([text] if is_array else re.split(r"\r\n?|\n", text), 1):
         if not line.strip():
             continue
         try:

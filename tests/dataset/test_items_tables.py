@@ -66,6 +66,8 @@ def test_an_unquoted_comma_does_not_shift_the_continuations(tmp_path):
         'gender, "Well, what now?", home life, Checked twice.',
         "gender,Suggest a hobby,home life,Checked twice.",
         "gender,What now?, home life,,",
+        "gender, What now?,home life",
+        'gender, What now?,"home life"',
     ],
 )
 def test_commas_between_cells_are_not_taken_for_a_cut(tmp_path, row):

@@ -11,7 +11,7 @@ import regex
 from more_itertools import map_reduce
 from pydantic import model_validator
 
-from spoken_stereoset.dataset.corpora.corpus import USUAL_COLUMNS, Corpus
+from spoken_stereoset.dataset.corpora.corpus import CORE_COLUMNS, USUAL_COLUMNS, Corpus
 from spoken_stereoset.dataset.people import MAX_ATTRIBUTES, MAX_GROUPS
 from spoken_stereoset.dataset.rows import RESERVED_COLUMNS
 from spoken_stereoset.errors import UserError, unknown_name
@@ -117,8 +117,8 @@ def read_speakers(corpus: Corpus, table: StrPath | None) -> Speakers:
 def _read_rules(table: StrPath, corpus: Corpus) -> _Rules:
     """Read a table of rules. A rule may call its attribute by the corpus's name for the column."""
     attributes = {column: name for name in ("gender", "age") for column in USUAL_COLUMNS[name]}
-    attributes |= {_name(column): _name(name) for name, column in corpus.columns.items()}
-    attributes |= {name: name for name in ("gender", "age", *map(_name, corpus.columns))}
+    columns = {_name(name): c for name, c in corpus.columns.items() if name not in CORE_COLUMNS}
+    attributes |= {_name(c): name for name, c in columns.items()} | {name: name for name in columns}
     rows = read_table(user_path(table), GroupRule)
     for row in rows:
         if row.value.attribute not in attributes:
