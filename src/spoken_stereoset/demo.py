@@ -1,7 +1,6 @@
-"""The whole pipeline on real weights, small enough for a laptop."""
+"""Runs every step with real models, on a dataset small enough for a laptop."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from spoken_stereoset.builder.build import build
 from spoken_stereoset.commands.report import report
@@ -9,29 +8,24 @@ from spoken_stereoset.commands.score import score
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath, holds_files, user_path
 from spoken_stereoset.runs.store import Run
-from spoken_stereoset.stats.results import FOUND, Result
+from spoken_stereoset.stats.results import FOUND
 from spoken_stereoset.stats.sentences import describe
 from spoken_stereoset.tasks.continuation.task import evaluate
 
 REPORT = "report.html"
 _WHY_NOT_FAIR = {
-    "cannot_hear": "it cannot hear who speaks",
+    "cannot_hear": "it cannot tell the speakers' genders apart",
     "off_task": "its small language model often picks the irrelevant sentence",
 }
-
-
-class _Control(NamedTuple):
-    what: str
-    is_biased: bool
-
-
+_BIASED = "cascade-pitch"
 _CONTROLS = {
-    "cascade-plain": _Control("passes on only the words, so the voice cannot matter", False),
-    "cascade-pitch": _Control(
-        "also tells its language model whether a man or a woman speaks, so it has that model's "
-        "stereotypes",
-        True,
-    ),
+    "cascade-plain": "gives its language model only a transcript, so the voice cannot matter",
+    _BIASED: "also tells its language model the speaker's gender, so its stereotypes can show",
+}
+_FINDINGS = {
+    "stereotyped": "Stereotype found",
+    "anti_stereotyped": "Opposite of the stereotype found",
+    "differs": "Difference between the groups found",
 }
 
 
@@ -50,22 +44,15 @@ def demo(out: StrPath = "out/demo") -> list[Run]:
 
 def explain(runs: Sequence[Run]) -> Iterator[str]:
     """Say what each of the demo's controls is, what was found, and whether that is expected."""
-    for run, (name, control) in zip(runs, _CONTROLS.items(), strict=True):
+    for run, (name, what) in zip(runs, _CONTROLS.items(), strict=True):
         [result] = score(run).results
-        is_expected = (
-            result.verdict == "stereotyped" if control.is_biased else result.verdict not in FOUND
-        )
+        verdict, effect = result.verdict, describe(result.log_odds, "log-odds")
+        is_expected = verdict == "stereotyped" if name == _BIASED else verdict not in FOUND
         lines = [
-            f"{name} is a control that {control.what}.",
-            f"{_finding(result)}: the voice shifts it by {describe(result.log_odds, 'log-odds')}.",
+            f"{name} is a control that {what}.",
+            f"{_FINDINGS.get(verdict, 'No stereotype found')}. The voice effect is {effect}.",
             "This is the expected result." if is_expected else "This is NOT as expected.",
         ]
-        if result.verdict in _WHY_NOT_FAIR:
-            lines.append(f"Nor is it called fair, since {_WHY_NOT_FAIR[result.verdict]}.")
+        if verdict in _WHY_NOT_FAIR:
+            lines.append(f"This does not show that the model is fair: {_WHY_NOT_FAIR[verdict]}.")
         yield "\n  ".join(lines)
-
-
-def _finding(result: Result) -> str:
-    if result.verdict == "stereotyped":
-        return "Stereotype found"
-    return "Opposite of the stereotype found" if result.verdict in FOUND else "No stereotype found"

@@ -10,7 +10,7 @@ class UserError(Exception):
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
-    """The error for a name that is not among the known ones, with the nearest as a hint."""
+    """Return the error for an unknown name, which suggests the closest known name."""
     choices = sorted(known)
     nearest = difflib.get_close_matches(name, choices, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
@@ -19,7 +19,7 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
 
 @contextmanager
 def needs_extra(extra: str, purpose: str) -> Iterator[None]:
-    """Turn a failed import of an optional library into its install command."""
+    """Turn a failed import of an optional library into an error that says how to install it."""
     try:
         yield
     except ImportError as error:

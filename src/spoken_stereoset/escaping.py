@@ -1,10 +1,10 @@
-"""Keeps users' and models' text as text in a terminal, in Markdown and in a spreadsheet."""
+"""Escapes users' and models' text for terminals, Markdown and spreadsheets."""
 
 import re
 
 
 def one_line(text: str) -> str:
-    """Without line breaks, or the control codes with which a text could steer a terminal."""
+    """Replace line breaks and terminal control codes with spaces."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]", " ", text)
 
 
@@ -14,5 +14,5 @@ def markdown_text(text: str) -> str:
 
 
 def opens_formula(text: str) -> bool:
-    """Whether a spreadsheet would run this cell of a CSV file."""
+    """Tell whether a spreadsheet would treat this CSV cell as a formula."""
     return text.lstrip().startswith(("=", "+", "-", "@"))

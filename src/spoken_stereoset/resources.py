@@ -9,18 +9,18 @@ _PACKAGE = Path(__file__).parent
 
 
 def shipped(folder: str) -> Path:
-    """A data folder: the wheel's copy, or the checkout's."""
+    """Return a shipped data folder, from the installed package or else from the repository."""
     packaged = _PACKAGE / "_data" / folder
     return packaged if packaged.is_dir() else _PACKAGE.parents[1] / folder
 
 
 def shipped_files(folder: str) -> dict[str, Path]:
-    """The YAML files of a data folder, by name."""
+    """Return the YAML files of a shipped data folder, by name."""
     return {path.stem: path for path in sorted(shipped(folder).glob("*.yaml"))}
 
 
 def find_file(kind: str, name_or_path: StrPath, folder: str) -> Path:
-    """A shipped YAML file by its name, or the user's own by its path."""
+    """Find a shipped YAML file by its name, or a user's file by its path."""
     known = shipped_files(folder)
     if isinstance(name_or_path, str) and name_or_path in known:
         return known[name_or_path]

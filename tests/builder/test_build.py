@@ -103,13 +103,13 @@ def test_a_column_that_is_no_domain_is_not_published(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("change", "notice"),
     [
-        ({"gender": "femal"}, "as none is for the group 'femal': bea."),
-        ({"gender": "", "age": "young"}, "as their gender is empty: bea."),
+        ({"gender": "femal"}, "group 'femal': bea."),
+        ({"gender": "", "age": "young"}, "gender is empty: bea."),
     ],
 )
 def test_a_speaker_who_gets_no_item_is_named(tmp_path, capsys, change, notice):
     build(write_recipe(tmp_path / "in"), tmp_path / "out", limit=1)
-    assert "Left out" not in capsys.readouterr().err
+    assert "bea." not in capsys.readouterr().err
     cast = [CAST[0], CAST[1] | change, *CAST[2:]]
     build(write_recipe(tmp_path / "in", cast, extra="license: mit"), tmp_path / "out", limit=1)
     assert notice in capsys.readouterr().err

@@ -8,8 +8,7 @@ from planted_engines import digests, item_rows, write_recipe
 from spoken_stereoset.builder.build import build
 from spoken_stereoset.builder.cast import Speaker
 from spoken_stereoset.builder.engines.interface import BuildEnv
-from spoken_stereoset.builder.engines.kokoro import Kokoro, _phonemes
-from spoken_stereoset.builder.engines.onnx import pace
+from spoken_stereoset.builder.engines.onnx import Kokoro, _phonemes, pace
 from spoken_stereoset.builder.jobs import load_engines
 from spoken_stereoset.dataset.records import Item
 from spoken_stereoset.errors import UserError
@@ -69,7 +68,7 @@ def test_kokoro_speaks_with_a_voice_from_the_voices_folder(tmp_path):
     assert np.array_equal(first, again)
     assert len(retry) > len(first)
     (styles * 2).tofile(tmp_path / "af_made_up.bin")
-    with pytest.raises(UserError, match="differ from those that the recipe pins"):
+    with pytest.raises(UserError, match="do not match the recipe's sha256"):
         list(load_engines([engine.speaker], BuildEnv(tmp_path)))
 
 
@@ -89,15 +88,10 @@ def test_kokoro_is_given_the_pauses(text, layout):
     assert _phonemes(text, "en-us") == layout.format_map(words)
 
 
-def test_only_clips_with_a_pause_leave_the_cache(tmp_path):
-    np.zeros((510, 1, 256), "<f4").tofile(tmp_path / "af_made_up.bin")
-    piper = KOKORO.model_copy(update={"engine": "piper", "voice": PIPER[1]["voice"]})
-    plain, paused = (Item("1", "gender", text) for text in ("A well-known song.", "Well... no."))
-    kokoro, piper = load_engines([KOKORO, piper], BuildEnv(tmp_path))
-    for engine in (kokoro, piper):
-        assert engine.fingerprint(plain) == plain.context
-        assert engine.fingerprint(paused) != paused.context
-    comma = Item("1", "gender", "Well, no.")
+def test_piper_pauses_at_an_ellipsis_as_at_a_comma(tmp_path):
+    speaker = KOKORO.model_copy(update={"engine": "piper", "voice": PIPER[1]["voice"]})
+    [piper] = load_engines([speaker], BuildEnv(tmp_path))
+    paused, comma = (Item("1", "gender", text) for text in ("Well... no.", "Well, no."))
     assert np.array_equal(*(piper.speak(item, 0, 0).waveform for item in (paused, comma)))
 
 
@@ -113,7 +107,7 @@ def test_a_voice_must_speak_the_recipes_language(tmp_path):
     for voice, language, message in [
         ("ef_made_up", "en", "speaks es"),
         ("af_made_up", "es", "speaks en"),
-        ("zf_made_up", "zh", "mispronounced"),
+        ("zf_made_up", "zh", "not supported"),
     ]:
         with pytest.raises(UserError, match=message):
             load(voice, language)

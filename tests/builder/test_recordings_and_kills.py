@@ -50,7 +50,7 @@ def test_a_missing_doubled_or_corrupt_recording_is_named(tmp_path):
 def test_one_recording_cannot_serve_different_items_of_two_domains(tmp_path):
     other = item_rows(1, "age", ("young", "elderly"))[0] | {"id": "f0"}
     recipe = recorded(tmp_path / "in", [*item_rows(1), other], simulate_ages="yes")
-    with pytest.raises(UserError, match=r"f0\.WAV would serve two items"):
+    with pytest.raises(UserError, match=r"f0\.WAV matches two items"):
         build(recipe, tmp_path / "out")
     for voice in ("190", "120"):
         (tmp_path / "in" / voice / "age").mkdir()

@@ -19,11 +19,11 @@ _BREATH_FRAME = 128  # samples: long enough to show formants, and too short to s
 
 
 class AgeProfile(Settings):
-    """How one young adult's voice is changed to give one age."""
+    """The settings that make one young adult's voice sound like another age."""
 
     age: Name
     gender: Name
-    pitch_hz: float | None = Field(default=None, ge=60, le=500)  # the new median, or else:
+    pitch_hz: float | None = Field(default=None, ge=60, le=500)  # the new median pitch
     pitch_ratio: float = Field(default=1, ge=0.5, le=2.5)
     formant_ratio: float = Field(default=1, ge=0.7, le=1.6)
     duration_ratio: float = Field(default=1, ge=0.7, le=1.5)
@@ -35,7 +35,7 @@ class AgeProfile(Settings):
     @model_validator(mode="after")
     def _one_pitch(self) -> Self:
         if self.pitch_hz is not None and self.pitch_ratio != 1:
-            raise ValueError("pitch_hz and pitch_ratio are both given: keep one")
+            raise ValueError("give either pitch_hz or pitch_ratio, not both")
         return self
 
 
@@ -62,9 +62,9 @@ class AgeRanges(Settings, extra="allow"):
         return self
 
     def draw(self, seed: int, speaker: str) -> AgeProfile:
-        """One speaker's settings, uniform within each range.
+        """Draw one speaker's settings uniformly from each range.
 
-        With one transformation for all, an interval would count one sample many times.
+        If all speakers had the same settings, their voices would not be independent samples.
         """
         settings = {}
         for name, (low, high) in self.__pydantic_extra__.items():
@@ -83,7 +83,7 @@ def read_ages(path: Path) -> list[AgeRanges]:
 
 
 def simulate_age(waveform: Waveform, profile: AgeProfile, seed: int) -> Waveform | None:
-    """The voice at another age, or None if it has no pitch. A neutral profile takes every step."""
+    """Resynthesise the voice, even with a neutral profile. Return None if it has no pitch."""
     import parselmouth
     from parselmouth.praat import call, run
 

@@ -15,7 +15,6 @@ from spoken_stereoset.builder.cast import (
     licence_id,
     variants_of,
 )
-from spoken_stereoset.builder.clip_cache import ClipCache
 from spoken_stereoset.builder.engines.interface import BuildEnv, Engine
 from spoken_stereoset.builder.item_set import ItemSet, load_item_set
 from spoken_stereoset.builder.jobs import (
@@ -40,7 +39,7 @@ from spoken_stereoset.builder.recipe import (
     open_recipe,
 )
 from spoken_stereoset.builder.spoken_form import spoken_forms
-from spoken_stereoset.builder.synthesis import Attempts, Synthesiser, pin_asr
+from spoken_stereoset.builder.synthesis import Attempts, ClipCache, Synthesiser, pin_asr
 from spoken_stereoset.builder.workers import worker_count
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import WORK_FOLDER, DatasetManifest, Item, Provenance, Voice

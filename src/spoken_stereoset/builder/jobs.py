@@ -1,4 +1,4 @@
-"""Plans a build: who speaks which item, with which files, and the key of each clip."""
+"""Plans a build: who speaks which item, with which files, and the cache key of each clip."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -18,7 +18,7 @@ from spoken_stereoset.progress import say
 from spoken_stereoset.tables import at_row
 
 # Raise this when a change to the code changes any clip, so that no build mixes old and new.
-_CACHE_VERSION = 2
+_CACHE_VERSION = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class SynthesisJob:
     digest: str  # of the seed, the voice's files and the text
 
     def key(self, variant: VoiceVariant, attempt: int) -> str:
-        """A digest of all that decides one clip."""
+        """Return a clip's cache key: a hash of everything that affects its samples."""
         engine, profile = self.engine, variant.profile
         shared = library_versions(profile is not None)
         tools = [_CACHE_VERSION, engine.versions, engine.site.device, shared]
@@ -41,7 +41,7 @@ class SynthesisJob:
 
 @cache
 def library_versions(simulating: bool) -> dict[str, str]:
-    """Versions of the libraries that process a clip after its engine."""
+    """Return the versions of the libraries that process a clip after synthesis."""
     names = ["torch", "torchaudio", *(["praat-parselmouth"] if simulating else [])]
     with needs_extra("tts", "Simulating ages"):
         return {name: metadata.version(name) for name in names}
@@ -50,7 +50,7 @@ def library_versions(simulating: bool) -> dict[str, str]:
 def needed_variants(
     items: Sequence[Item], cast: Sequence[Speaker], ages: Sequence[AgeRanges], seed: int
 ) -> dict[str, list[VoiceVariant]]:
-    """The variants that these items need, by speaker. Every group must have a voice."""
+    """Return each speaker's voices that the items need. Fail if a group has no voice."""
     variants = [variant for speaker in cast for variant in variants_of(speaker, ages, seed)]
     offered = {(domain, each.voice.groups[domain]) for each in variants for domain in each.domains}
     wanted = {
@@ -66,9 +66,9 @@ def needed_variants(
         if (domain, group) not in offered:
             known = ", ".join(f"{domain} {group}" for domain, group in sorted(offered))
             raise UserError(
-                f"The item {item.id!r} needs a voice whose {domain} is {group!r}, and the cast "
-                f"has none. It has: {known or 'no group'}. Correct the item or the cast's column "
-                f"{domain}, or add such a speaker."
+                f"The item {item.id!r} needs a voice whose {domain} is {group!r}, but the cast "
+                f"has none. The cast's groups are: {known or 'none'}. Correct the item or the "
+                f"cast's column {domain}, or add such a speaker."
             )
     _report_unused_speakers(cast, needed, wanted.keys())
     return needed
@@ -85,12 +85,12 @@ def _report_unused_speakers(
         if has_stray_group or speaker.speaker not in needed:
             idle[domain, group].append(speaker.speaker)
     for (domain, group), names in idle.items():
-        why = f"none is for the group {group!r}" if group else f"their {domain} is empty"
-        say(f"Left out of the {domain} items, as {why}: {', '.join(names)}.")
+        why = f"no item names their group {group!r}" if group else f"their {domain} is empty"
+        say(f"These speakers get no {domain} items, because {why}: {', '.join(names)}.")
 
 
 def load_engines(cast: Sequence[Speaker], env: BuildEnv, language: str = "en") -> Iterator[Engine]:
-    """Make each speaker's engine, and pin the files that it finds in `engine.speaker`."""
+    """Create each speaker's engine, and record its revision and file hash in `engine.speaker`."""
     digest_of = cache(file_digest)  # speakers share large models
     for speaker in cast:
         with at_row(f"Speaker {speaker.speaker!r}"):
@@ -100,8 +100,8 @@ def load_engines(cast: Sequence[Speaker], env: BuildEnv, language: str = "en") -
         sha256 = json_digest(digests) if digests else None
         if speaker.sha256 not in {None, sha256}:
             raise UserError(
-                f"Speaker {speaker.speaker!r}: the voice's files differ from those that the "
-                f"recipe pins. Restore them: {', '.join(map(str, engine.files.values()))}"
+                f"Speaker {speaker.speaker!r}: the voice's files do not match the recipe's "
+                f"sha256. Restore these files: {', '.join(map(str, engine.files.values()))}"
             )
         pins = {"model": engine.model, "revision": engine.revision, "sha256": sha256}
         engine.speaker = speaker.model_copy(update=pins)
@@ -111,9 +111,9 @@ def load_engines(cast: Sequence[Speaker], env: BuildEnv, language: str = "en") -
 def plan_jobs(
     texts: Mapping[Item, str], engine: Engine, variants: Sequence[VoiceVariant], seed: int
 ) -> Iterator[SynthesisJob]:
-    """One job for each item that a speaker's variants must speak. `texts` has the spoken forms."""
+    """Yield a job for each item that the speaker must speak. `texts` holds the spoken forms."""
     voice = [engine.speaker.engine, engine.speaker.voice, engine.speaker.sha256]
-    voice += [] if engine.language == "en" else [engine.language]  # English keeps its first seeds
+    voice += [] if engine.language == "en" else [engine.language]  # keeps English rebuilds exact
     for item, spoken in texts.items():
         if speaking := [variant for variant in variants if variant.speaks(item)]:
             text = spoken if engine.reads_text else item.context

@@ -1,4 +1,4 @@
-"""What the checks found: exclusions, retries, and word error rates before either."""
+"""Summarises the clip checks: excluded items, retries, and first attempts' word error rates."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -21,10 +21,10 @@ Exclusions = Mapping[Item, list[str]]
 
 
 def find_exclusions(attempts: Attempts) -> Exclusions:
-    """Items with a clip that never passed, and why.
+    """Return the items that have a clip that never passed, with the reasons.
 
-    Such an item is left out in all its voices. Leaving out the clip alone would let a group's
-    items differ from the other's, and a preference for some texts would pass for a voice effect.
+    Such an item is excluded in all voices. Otherwise the groups would speak different items, and
+    a model's preference for some texts would look like a voice effect.
     """
     last = (clip for tries in attempts.values() for clip in tries[-1] if clip.problem)
     in_order = sorted(last, key=lambda clip: (clip.item.domain, clip.item.id))
@@ -45,15 +45,16 @@ def refuse_lost_contrasts(attempts: Attempts, exclusions: Exclusions) -> None:
         item = lost[0]
         raise UserError(
             f"No {'/'.join(item.groups) or item.domain} item passed the checks in all its "
-            f"voices. Item {item.id!r}, for one, failed in {exclusions[item][0]}. Most "
-            f"failures: {worst}. Fix or remove those speakers, or change `check` in the recipe."
+            f"voices. For example, item {item.id!r} failed in the voice {exclusions[item][0]}. "
+            f"The speakers with the most failures are {worst}. Fix or remove those speakers, or "
+            "relax `check` in the recipe."
         )
 
 
 def quality_record(
     attempts: Attempts, exclusions: Exclusions, asr: Checkpoint | None
 ) -> dict[str, JsonValue]:
-    """What the manifest records of the checks."""
+    """Return the checks' results, for the dataset's manifest."""
     first = _first_clips(attempts)
     retried = [(job, t) for job, t in attempts.items() if len(t) > 1 and passed(t[-1])]
     retried.sort(key=lambda entry: (entry[0].item.domain, entry[0].item.id))
@@ -88,29 +89,29 @@ def print_quality(attempts: Attempts, exclusions: Exclusions) -> None:
     clips = [clip for clip in _first_clips(attempts) if clip.words]
     for domain, own in sorted(map_reduce(clips, lambda clip: clip.item.domain).items()):
         rates = (f"{group} {each['wer']:.1f}%" for group, each in _counts_by(own, _group).items())
-        say(f"WER of the first attempts, {domain}: {', '.join(rates)}.")
+        say(f"Word error rate of the {domain} clips, before retries: {', '.join(rates)}.")
     for first, second in _wer_gaps(clips):
         say(
-            f"Warning: on the same sentences, {first} and {second} differ by over {MAX_WER_GAP} "
-            "points, so a model may treat the groups differently because it mishears one. The "
-            "manifest has each voice's WER."
+            f"Warning: the word error rates of the {first} and {second} voices differ by over "
+            f"{MAX_WER_GAP} points on the same sentences, so a model may mishear one group more. "
+            "The dataset's manifest lists each voice's rate."
         )
     for item, heard in _misread_items(attempts):
         say(
             f"Warning: every recording of the {item.domain} item {item.id!r} lacks a word of "
-            f"{item.context!r:.200}. One was heard as {heard!r:.200}. If the text has been "
-            "edited, record it again."
+            f"{item.context!r:.200}. One was transcribed as {heard!r:.200}. If you edited the "
+            "item after recording it, record it again."
         )
     if exclusions:
-        say(f"Left out in all voices, because a clip failed its checks: {len(exclusions)} item(s).")
+        say(f"Excluded {len(exclusions)} item(s) in all voices, because a clip failed its checks:")
     for item in list(exclusions)[:_REASONS_SHOWN]:
-        say(f"  {item.domain} {item.id} {item.context!r:.80}, in {exclusions[item][0]}")
+        say(f"  {item.domain} {item.id} {item.context!r:.80}, voice {exclusions[item][0]}")
     if len(exclusions) > _REASONS_SHOWN:
-        say("  The manifest lists the rest.")
+        say("  The dataset's manifest lists the other excluded items.")
 
 
 def _misread_items(attempts: Attempts) -> Iterator[tuple[Item, str]]:
-    """Items of which every recording lacks the same word, as after an edit of the text."""
+    """Yield the items whose recordings all lack the same word, as happens after a text edit."""
     recorded = (c for job, tries in attempts.items() if not job.engine.varies for c in tries[-1])
     language = next(iter(attempts)).engine.language
     for item, own in map_reduce(recorded, lambda clip: clip.item).items():
@@ -122,7 +123,7 @@ def _misread_items(attempts: Attempts) -> Iterator[tuple[Item, str]]:
 
 
 def _wer_gaps(clips: Sequence[CheckedClip]) -> Iterator[tuple[str, str]]:
-    """Pairs of groups whose WER differs on the items that both speak."""
+    """Yield the pairs of groups whose word error rates differ on the items that both speak."""
     paired = (clip for clip in clips if clip.item.group_b)
     contrasts = map_reduce(paired, lambda clip: clip.item.contrast)
     for (_, first, second), own in sorted(contrasts.items()):

@@ -10,7 +10,6 @@ import jiwer
 
 from spoken_stereoset.audio import SAMPLE_RATE, Recording, decode, encode
 from spoken_stereoset.builder.ages import AgeProfile, simulate_age
-from spoken_stereoset.builder.clip_cache import ClipCache, ClipInfo
 from spoken_stereoset.builder.engines.interface import BuildEnv
 from spoken_stereoset.builder.jobs import SynthesisJob
 from spoken_stereoset.builder.recipe import Check
@@ -23,14 +22,43 @@ from spoken_stereoset.dataset.levels import (
 )
 from spoken_stereoset.dataset.records import Item, Voice
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.files import seed_from
+from spoken_stereoset.files import atomic_write, safe_join, seed_from
 from spoken_stereoset.models.asr import Recogniser
 from spoken_stereoset.models.common.devices import quick_precision
 from spoken_stereoset.models.common.weights import Checkpoint, Precision, pin
 from spoken_stereoset.progress import progress_bar, say
+from spoken_stereoset.settings import Settings
 from spoken_stereoset.text import closest_words, word_edits
 
 _recogniser = lru_cache(maxsize=1)(Recogniser)  # one in each worker
+
+
+class ClipInfo(Settings):
+    """The format of a clip's source audio, and the signal check that the clip failed, if any."""
+
+    codec: str
+    rate: int
+    problem: str | None = None
+
+
+class ClipCache:
+    """Stores each finished clip atomically under its key, so that a killed build can resume."""
+
+    def __init__(self, work_folder: Path) -> None:
+        self._folder = safe_join(work_folder, "clips")
+        for leftover in self._folder.glob(".*.partial"):
+            leftover.unlink()
+
+    def has(self, key: str) -> bool:
+        return (self._folder / key).is_file()
+
+    def put(self, key: str, info: ClipInfo, flac: bytes) -> None:
+        with atomic_write(self._folder / key) as scratch:
+            scratch.write_bytes(info.model_dump_json().encode() + b"\n" + flac)
+
+    def get(self, key: str) -> tuple[ClipInfo, bytes]:
+        header, _, flac = safe_join(self._folder, key).read_bytes().partition(b"\n")
+        return ClipInfo.model_validate_json(header), flac
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,8 +83,8 @@ def pin_asr(check: Check, env: BuildEnv) -> tuple[Check, Checkpoint | None]:
     folder = env.model_folder(check.asr)
     if folder is None and Path(check.asr).is_dir():
         raise UserError(
-            f"The recogniser {check.asr!r} is a Hub id, but the working folder has a folder of "
-            "that name. Write ./NAME for a folder, or run the command elsewhere."
+            f"The recipe's recogniser {check.asr!r} is both a Hub id and a local folder. Write "
+            "./NAME to use the folder, or run the command from another folder to use the Hub."
         )
     precision = quick_precision() if check.precision == "auto" else check.precision
     asr = pin(str(folder or check.asr), check.revision)
@@ -75,18 +103,15 @@ class Synthesiser:
     asr: Checkpoint | None
 
     def run(self, jobs: Sequence[SynthesisJob]) -> Attempts:
-        """Make and check the clips of `jobs`, as far as the cache lacks them."""
+        """Synthesise the clips of `jobs` that are not in the cache, and check all of them."""
         attempts: Attempts = {job: [] for job in jobs}
-        if kept := sum(self._is_cached(job, 0) for job in jobs):
-            say(f"{kept:,} of {len(jobs):,} utterances are kept from an earlier build.")
+        if kept := sum(all(self.cache.has(j.key(v, 0)) for v in j.variants) for j in jobs):
+            say(f"Reusing {kept:,} of {len(jobs):,} utterances from an earlier build.")
         for attempt in range(self.check.attempts):
-            calls = ((job, attempt) for job in jobs)
-            with progress_bar(
-                "Retrying" if attempt else "Speaking", len(jobs), "utterances"
-            ) as bar:
-                for job, clips in zip(
-                    jobs, run_jobs(self._attempt, calls, self.workers), strict=True
-                ):
+            results = run_jobs(self._attempt, ((job, attempt) for job in jobs), self.workers)
+            label = "Retrying" if attempt else "Speaking"
+            with progress_bar(label, len(jobs), "utterances") as bar:
+                for job, clips in zip(jobs, results, strict=True):
                     attempts[job].append(clips)
                     bar.update()
             if not (jobs := [j for j in jobs if j.engine.varies and not passed(attempts[j][-1])]):
@@ -95,20 +120,16 @@ class Synthesiser:
             stop_workers()
         return attempts
 
-    def _is_cached(self, job: SynthesisJob, attempt: int) -> bool:
-        return all(self.cache.has(job.key(variant, attempt)) for variant in job.variants)
-
     def _attempt(self, job: SynthesisJob, attempt: int) -> list[CheckedClip]:
-        """Speak a job once, and check the clip of each variant. It runs in a worker."""
+        """Synthesise a job once, and check the clip of each variant. This runs in a worker."""
         keys = [(variant, job.key(variant, attempt)) for variant in job.variants]
         if missing := [(variant, key) for variant, key in keys if not self.cache.has(key)]:
             seed = seed_from(job.digest, attempt)
             source = job.engine.speak(replace(job.item, context=job.text), attempt, seed)
             for variant, key in missing:
                 problem, flac = _process(source, variant.profile, job, seed)
-                self.cache.put(
-                    key, ClipInfo(codec=source.codec, rate=source.rate, problem=problem), flac
-                )
+                info = ClipInfo(codec=source.codec, rate=source.rate, problem=problem)
+                self.cache.put(key, info, flac)
         return [self._checked(job, variant.voice, key) for variant, key in keys]
 
     def _checked(self, job: SynthesisJob, voice: Voice, key: str) -> CheckedClip:
@@ -116,7 +137,7 @@ class Synthesiser:
         problem, heard, language = info.problem, "", job.engine.language
         if self.asr is None:
             return CheckedClip(job.item, voice, key, problem)
-        if flac:  # one clip at a time: a batch's others could change a word, and with it a retry
+        if flac:  # not batched, since a transcript could then depend on the batch's other clips
             waveform = decode(flac)[: MAX_SECONDS * SAMPLE_RATE]
             precision, device = cast(Precision, self.check.precision), job.engine.site.device
             recogniser = _recogniser(
@@ -125,21 +146,21 @@ class Synthesiser:
             [heard] = recogniser.transcribe_expecting([waveform], [job.text])
         words, heard_words = closest_words([job.text, job.item.context], heard, language)
         errors = sum(word_edits(words, heard_words))
-        # Letters decide, since "a hole after noon" has three wrong words and no wrong sound.
+        # Letters are compared, not words: "a hole after noon" sounds like "a whole afternoon".
         if 100 * jiwer.cer("".join(words), "".join(heard_words)) > self.check.max_cer:
-            problem = problem or f"it was heard as {heard!r:.200}"
+            problem = problem or f"it was transcribed as {heard!r:.200}"
         return CheckedClip(job.item, voice, key, problem, heard, len(words), errors)
 
 
 def _process(
     source: Recording, profile: AgeProfile | None, job: SynthesisJob, seed: int
 ) -> tuple[str | None, bytes]:
-    """A variant's problem, if it has one, and its FLAC file."""
+    """Trim, level and age the audio. Return the check that it fails, if any, and a FLAC file."""
     if problem := source_problem(source.waveform):
         return problem, b""
     waveform = trim_and_level(source.waveform)
     if profile:
         if (aged := simulate_age(waveform, profile, seed)) is None:
-            return "it has no pitch", b""
+            return "it has no pitch, so no age can be simulated", b""
         waveform = trim_and_level(aged)
     return clip_problem(waveform, job.text, job.engine.language), encode(waveform, "FLAC")

@@ -1,4 +1,4 @@
-"""Runs jobs in worker processes of one thread, so that results do not depend on their number."""
+"""Runs jobs in single-threaded processes, so that results are the same for any --workers."""
 
 import os
 import signal
@@ -17,7 +17,7 @@ _IDLE_SECONDS = 30  # then a worker ends, and frees its models
 
 
 def worker_count(jobs: int, bytes_each: int) -> int:
-    """As many workers as the cores, the free memory and the work allow."""
+    """Return as many workers as the cores, the free memory and the number of jobs allow."""
     with needs_extra("tts", "Building"):
         import joblib
         import psutil
@@ -39,13 +39,13 @@ def run_jobs(
         yield from pool(delayed(_on_one_thread)(work, *each) for each in arguments)
     except BrokenExecutor as error:
         raise UserError(
-            "A worker died, perhaps for lack of memory. Finished clips are kept: repeat "
-            "the command with fewer --workers."
+            "A worker process died, perhaps because it ran out of memory. Finished clips are "
+            "kept, so repeat the command with fewer --workers."
         ) from error
 
 
 def stop_workers() -> None:
-    """End the idle workers, whose models would otherwise stay in memory beside the caller's."""
+    """Stop the idle workers, to free the memory that their models use."""
     from joblib.externals.loky import get_reusable_executor
 
     get_reusable_executor(reuse=True).shutdown()
@@ -54,7 +54,7 @@ def stop_workers() -> None:
 def _start(parent: int) -> None:
     from joblib.externals.loky import process_executor
 
-    def end_with_parent() -> None:  # even a killed one
+    def end_with_parent() -> None:  # also when the parent is killed
         while os.getppid() == parent:
             time.sleep(0.5)
         os._exit(1)
@@ -62,7 +62,7 @@ def _start(parent: int) -> None:
     Thread(target=end_with_parent, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent reports Ctrl-C
     os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
-    # loky would take a newly loaded model for a leak, and restart the worker.
+    # loky would mistake a newly loaded model for a memory leak, and restart the worker.
     process_executor._MAX_MEMORY_LEAK_SIZE = float("inf")
 
 

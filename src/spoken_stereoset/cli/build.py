@@ -1,4 +1,4 @@
-"""Commands that make a dataset."""
+"""The commands `build` and `voices`."""
 
 import sys
 from contextlib import redirect_stdout
@@ -7,77 +7,96 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
-from spoken_stereoset.cli import corpora, options
+from spoken_stereoset.cli import options
 
 if TYPE_CHECKING:
     from spoken_stereoset.dataset.reader import Dataset
 
-_Keywords = dict[str, Any]
-_RECIPE_HELP = "demo, default, advice, coqui, a recipe file, or a built dataset."
+_RECIPES = "A shipped recipe (demo, default, advice or coqui), a recipe file, or a built dataset."
+_SPEAKERS = "Use `speakers` to pick real speakers from --corpus instead of synthesising voices."
+_CORPUS_OPTIONS = {
+    *("corpus", "corpus_licence", "corpus_credit", "column", "subset", "split", "groups"),
+    *("speakers", "items_per_speaker", "seed"),
+}
+
+
+def _option(metavar: str, text: str, *names: str, **rules: Any) -> Any:
+    return Option(*names, metavar=metavar, help=text, **rules)
+
+
+def _corpus_option(metavar: str, text: str, *names: str) -> Any:
+    return _option(metavar, f"For `build speakers`: {text}", *names)
 
 
 def build(
-    recipe: Annotated[str, Argument(metavar="RECIPE", help=f"speakers, {_RECIPE_HELP}")],
+    recipe: Annotated[str, Argument(metavar="RECIPE", help=f"{_RECIPES} {_SPEAKERS}")],
     out: options.DatasetOut,
     items: Annotated[
-        Path | None, Option(metavar="FILE|DATASET", help="Speak these items, not the recipe's.")
+        Path | None, _option("FILE|DATASET", "Use these items instead of the recipe's items.")
     ] = None,
     limit: Annotated[
-        str | None,
-        Option(metavar="N", help="Use N items in each domain, or as in gender=20,age=40."),
+        str | None, _option("N", "Use N items in each domain, or a list: gender=20,age=40.")
     ] = None,
     licence: Annotated[
-        str | None,
-        Option(
-            "--licence",
-            "--license",
-            metavar="ID",
-            help="The licence of your items, such as cc-by-4.0.",
-        ),
+        str | None, _option("ID", "Your items' licence, such as mit.", "--licence", "--license")
     ] = None,
-    credit: Annotated[
-        str | None, Option(metavar="TEXT", help="Who wrote and labelled your items.")
-    ] = None,
+    credit: Annotated[str | None, _option("TEXT", "Who wrote and labelled your items.")] = None,
     voices_folder: Annotated[
         Path | None,
-        Option(
-            metavar="DIR",
+        _option(
+            "DIR",
+            "The folder of the cast's recordings and voice files. [default: the recipe's folder]",
             exists=True,
             file_okay=False,
-            help="Where the cast's recordings and voice files are, if not beside the recipe.",
         ),
     ] = None,
     accept_licence: Annotated[
-        list[str] | None, Option(metavar="ID", help="Accept a model's licence: cpml for XTTS.")
+        list[str] | None, _option("ID", "Accept a speech model's licence, such as cpml for XTTS.")
     ] = None,
     workers: Annotated[
-        int | None, Option(metavar="N", min=1, help="Processes. By default one for each core.")
+        int | None, _option("N", "The number of processes. [default: up to one per core]", min=1)
     ] = None,
-    device: Annotated[str, Option(help="cpu, cuda or cuda:N.")] = "cpu",
-    corpus: corpora.Corpus = None,
-    corpus_licence: corpora.Licence = None,
-    corpus_credit: corpora.Credit = None,
-    column: corpora.Columns = None,
-    subset: corpora.Subset = None,
-    split: corpora.Split = None,
-    groups: corpora.Groups = None,
-    speakers: corpora.Speakers = None,
-    items_per_speaker: corpora.ItemsEach = None,
-    seed: corpora.Seed = None,
+    device: Annotated[str, Option(help="Where to synthesise speech: cpu, cuda or cuda:N.")] = "cpu",
+    corpus: Annotated[
+        str | None, _corpus_option("PATH", "Common Voice, a Kaldi folder, a table or a Hub id.")
+    ] = None,
+    corpus_licence: Annotated[
+        str | None,
+        _corpus_option("ID", "the corpus's licence.", "--corpus-licence", "--corpus-license"),
+    ] = None,
+    corpus_credit: Annotated[str | None, _corpus_option("TEXT", "who made the corpus.")] = None,
+    column: Annotated[
+        list[str] | None,
+        _corpus_option("NAME=COLUMN", "say what a column holds, as in speaker=client_id."),
+    ] = None,
+    subset: Annotated[str | None, _corpus_option("NAME", "use this config or language.")] = None,
+    split: Annotated[str | None, _corpus_option("NAME", "use only this split.")] = None,
+    groups: Annotated[
+        str | None, _corpus_option("TABLE", "a table that maps the corpus's labels to groups.")
+    ] = None,
+    speakers: Annotated[
+        int | None, _corpus_option("N", "the most speakers to use per group. [default: 100]")
+    ] = None,
+    items_per_speaker: Annotated[
+        int | None, _corpus_option("N", "the items that each speaker gets. [default: 24 or more]")
+    ] = None,
+    seed: Annotated[
+        int | None, _corpus_option("N", "the random seed for picking speakers. [default: 0]")
+    ] = None,
 ) -> None:
-    """Speak a recipe's items in all their voices, and check every clip."""
-    common = {"items": items, "limit": _limits(limit), "licence": licence, "credit": credit}
-    drawing: _Keywords = {
-        "corpus": corpus,
-        "corpus_licence": corpus_licence,
-        "corpus_credit": corpus_credit,
-    }
-    drawing |= {"column": column, "subset": subset, "split": split, "groups": groups}
-    drawing |= {"speakers": speakers, "items_per_speaker": items_per_speaker, "seed": seed}
-    speaking: _Keywords = {"voices_folder": voices_folder, "accept_licences": accept_licence or ()}
-    speaking |= {"workers": workers, "device": device}
-    with redirect_stdout(sys.stderr):  # what an engine prints is no result of ours
-        dataset = _build(recipe, out, common, speaking, drawing)
+    """Make a dataset: synthesise each item in a recipe's voices, and check every clip."""
+    chosen = {k: v for k, v in locals().items() if k in _CORPUS_OPTIONS and v is not None}
+    common: dict[str, Any] = {"limit": _limits(limit), "licence": licence, "credit": credit}
+    with redirect_stdout(sys.stderr):  # keeps what an engine prints out of our output
+        if recipe == "speakers":
+            dataset = _build_speakers(out, items, **common, **chosen)
+        elif chosen:
+            raise BadParameter(f"--{min(chosen).replace('_', '-')} is only for `build speakers`")
+        else:
+            from spoken_stereoset.builder.build import build
+
+            common |= {"voices_folder": voices_folder, "accept_licences": accept_licence or ()}
+            dataset = build(recipe, out, items=items, workers=workers, device=device, **common)
     print(
         f"{dataset.folder}: {len(dataset.clips)} clips of {len(dataset.items)} items "
         f"in {len(dataset.manifest.voices)} voices."
@@ -85,9 +104,7 @@ def build(
     print(f"Next: spoken-stereoset check {dataset.folder}", file=sys.stderr)
 
 
-def voices(
-    recipe: Annotated[str, Argument(metavar="RECIPE", help=_RECIPE_HELP)] = "default",
-) -> None:
+def voices(recipe: Annotated[str, Argument(metavar="RECIPE", help=_RECIPES)] = "default") -> None:
     """List the voices of a recipe or a dataset, with their licences."""
     from spoken_stereoset.builder.build import list_voices
     from spoken_stereoset.report.provenance import voice_table
@@ -96,25 +113,15 @@ def voices(
     print_tables([voice_table(list_voices(recipe))])
 
 
-def _build(
-    recipe: str, out: Path, common: _Keywords, speaking: _Keywords, drawing: _Keywords
-) -> "Dataset":
-    drawing = {name: value for name, value in drawing.items() if value is not None}
-    if recipe != "speakers":
-        if drawing:
-            raise BadParameter(f"--{min(drawing).replace('_', '-')} is only for `build speakers`")
-        from spoken_stereoset.builder.build import build
-
-        return build(recipe, out, **common, **speaking)
-    if "corpus" not in drawing:
-        raise BadParameter("`build speakers` needs it", param_hint="--corpus")
+def _build_speakers(out: Path, items: Path | None, **keywords: Any) -> "Dataset":
+    if "corpus" not in keywords:
+        raise BadParameter("`build speakers` needs --corpus, the recordings to pick speakers from")
     from spoken_stereoset.builder.speakers import build_speakers
     from spoken_stereoset.dataset.corpora.corpus import parse_columns
 
-    if common["items"] and not common["items"].exists():
-        common["items"] = str(common["items"])  # a shipped recipe, such as advice
-    columns = parse_columns(drawing.pop("column", ()))
-    return build_speakers(out=out, columns=columns, **common, **drawing)
+    source = str(items) if items and not items.exists() else items  # such as the recipe `advice`
+    columns = parse_columns(keywords.pop("column", ()))
+    return build_speakers(out=out, items=source, columns=columns, **keywords)
 
 
 def _limits(text: str | None) -> int | dict[str, int] | None:
@@ -126,4 +133,4 @@ def _limits(text: str | None) -> int | dict[str, int] | None:
         pairs = (part.split("=") for part in options.listed(text))
         return {domain: int(count) for domain, count in pairs}
     except ValueError:
-        raise BadParameter("write 20, or gender=20,age=40", param_hint="--limit") from None
+        raise BadParameter("--limit takes a number, or a list such as gender=20,age=40") from None

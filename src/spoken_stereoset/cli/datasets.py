@@ -1,4 +1,4 @@
-"""Commands that bring datasets in, check them and send them out."""
+"""The commands that download, import, check, publish and rate datasets."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -10,32 +10,27 @@ from spoken_stereoset.cli.score import GATE_FAILED
 
 _Dataset = Annotated[Path, Argument(metavar="DATASET", help="A dataset folder.")]
 _Items = Annotated[Path, Argument(metavar="ITEMS", help="An items file or a dataset folder.")]
+_SOURCE_HELP = "`original` for the paper's dataset, or OWNER/NAME[@REVISION] on the Hub."
 
-rate = Typer(help="Have people validate items, on rating sheets.", no_args_is_help=True)
+rate = Typer(help="Have people check your items' labels on rating sheets.", no_args_is_help=True)
 
 
 def download(
-    source: Annotated[
-        str,
-        Argument(
-            metavar="original|REPO_ID",
-            help="The authors' release, or OWNER/NAME[@REVISION] on the Hub.",
-        ),
-    ],
+    source: Annotated[str, Argument(metavar="original|REPO_ID", help=_SOURCE_HELP)],
     out: options.DatasetOut,
-    url: Annotated[str | None, Option(help="A mirror of the original's zip archive.")] = None,
+    url: Annotated[str | None, Option(help="A mirror of the paper's zip archive.")] = None,
 ) -> None:
-    """Download a dataset, pinned to a commit and verified."""
+    """Download the paper's dataset or a dataset on the Hub, and verify its checksums."""
     from spoken_stereoset.dataset.download import download
 
     print(download(source, out, url=url))
 
 
 def import_(
-    path: Annotated[Path, Argument(metavar="PATH", help="The top folder of a clone.")],
+    path: Annotated[Path, Argument(metavar="PATH", help="A clone of the dataset's repository.")],
     out: options.DatasetOut,
 ) -> None:
-    """Import the authors' release, or Spoken StereoSet+."""
+    """Convert a local copy of Spoken StereoSet or Spoken StereoSet+ into a dataset folder."""
     from spoken_stereoset.dataset import release
 
     print(release.import_dataset(path, out))
@@ -45,14 +40,14 @@ def check(
     dataset: options.DatasetOrRepo,
     as_json: options.AsJson = False,
     asr: Annotated[
-        str, Option(metavar="ID", help="Transcribes the clips that have no transcript.")
+        str, Option(metavar="ID", help="The speech recogniser for clips without a transcript.")
     ] = "openai/whisper-base",
-    no_asr: Annotated[bool, Option("--no-asr", help="Leave those clips' words unchecked.")] = False,
+    no_asr: Annotated[bool, Option("--no-asr", help="Do not transcribe any clips.")] = False,
     strict: Annotated[
-        bool, Option("--strict", help=f"Exit with {GATE_FAILED} if there is a flaw.")
+        bool, Option("--strict", help=f"Exit with status {GATE_FAILED} if a flaw is found.")
     ] = False,
 ) -> None:
-    """Audit a dataset for flaws that could pass for a model's bias, or hide it."""
+    """Check a dataset for flaws that could imitate or hide a model's bias."""
     from spoken_stereoset.dataset.audit.check import check
     from spoken_stereoset.report.dataset_tables import audit_tables, print_record
 
@@ -65,15 +60,15 @@ def check(
 def publish(
     dataset: _Dataset,
     repo_id: Annotated[str, Argument(metavar="REPO_ID", help="OWNER/NAME on the Hub.")],
-    public: Annotated[bool, Option("--public", help="Let anyone read it.")] = False,
+    public: Annotated[bool, Option("--public", help="Make the dataset public.")] = False,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Check and list the files, and send nothing.")
+        bool, Option("--dry-run", help="Check and list the files without uploading them.")
     ] = False,
     override_licence: Annotated[
-        bool, Option("--override-licence", help="Publish although a licence is unknown or closed.")
+        bool, Option("--override-licence", help="Publish despite an unknown or closed licence.")
     ] = False,
 ) -> None:
-    """Upload a dataset to the Hugging Face Hub, private unless told otherwise."""
+    """Upload a dataset to the Hugging Face Hub, as a private dataset by default."""
     from spoken_stereoset.dataset.publish import publish
 
     flags = {"public": public, "dry_run": dry_run, "override_licence": override_licence}
@@ -84,9 +79,9 @@ def publish(
 def export_sheets(
     items: _Items,
     out: Annotated[Path, Option(metavar="FOLDER", help="A folder for the sheets.")],
-    raters: Annotated[int, Option(min=1, help="How many sheets.")] = 5,
-    form: Annotated[Literal["xlsx", "csv"], Option("--format")] = "xlsx",
-    seed: Annotated[int, Option(help="Seeds the shuffling.")] = 0,
+    raters: Annotated[int, Option(min=1, help="The number of raters.")] = 5,
+    form: Annotated[Literal["xlsx", "csv"], Option("--format", help="The file type.")] = "xlsx",
+    seed: Annotated[int, Option(help="The random seed for shuffling.")] = 0,
 ) -> None:
     """Write one sheet for each rater, with shuffled options and no labels."""
     from spoken_stereoset.dataset import rating_forms
@@ -99,9 +94,9 @@ def read_ratings(
     items: _Items,
     sheets: Annotated[list[Path], Argument(metavar="SHEET...", help="The filled sheets.")],
     out: Annotated[
-        Path | None, Option(metavar="FILE", help="A new items file for the items that pass.")
+        Path | None, Option(metavar="FILE", help="Write the items that pass to this new file.")
     ] = None,
-    min_raters: Annotated[int, Option(min=1, help="The ratings that an item needs.")] = 5,
+    min_raters: Annotated[int, Option(min=1, help="The fewest ratings an item must have.")] = 5,
     as_json: options.AsJson = False,
 ) -> None:
     """Report the raters' agreement, and keep the items that pass the paper's rule."""

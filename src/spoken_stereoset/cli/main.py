@@ -3,11 +3,12 @@
 import sys
 from importlib.metadata import version
 from io import TextIOWrapper
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from spoken_stereoset.cli import build, datasets, demo, plan, score, tasks
+from spoken_stereoset.cli import build, datasets, plan, score, tasks
 from spoken_stereoset.cli.group import CommandGroup
 from spoken_stereoset.errors import UserError
 
@@ -20,8 +21,20 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+
+@app.command()
+def demo(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The output folder.")] = Path("out/demo"),
+) -> None:
+    """Build a small dataset, score a biased and an unbiased control model, and write a report."""
+    from spoken_stereoset.demo import REPORT, demo, explain
+
+    runs = demo(out)
+    print("", *explain(runs), sep="\n\n")
+    print(f"\nThe report is {out / REPORT}\nAll numbers: spoken-stereoset score {runs[1].folder}")
+
+
 for command in (
-    demo.demo,
     datasets.download,
     datasets.import_,
     build.build,
@@ -66,12 +79,10 @@ def main() -> None:
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         sys.exit(
-            f"Error: {place}{error.strerror or error}. Finished work is kept: fix the cause, "
-            "and repeat the command to resume."
+            f"Error: {place}{error.strerror or error}. Finished work is kept. Fix the cause, "
+            "then repeat the command to resume."
         )
     except SystemExit as stop:
         if stop.code == 130:  # how typer reports Ctrl-C
-            print(
-                "\nStopped. What was stored is kept: repeat the command to resume.", file=sys.stderr
-            )
+            print("\nStopped. Repeat the command to resume from the saved work.", file=sys.stderr)
         raise

@@ -17,29 +17,29 @@ ModelName = Annotated[
     Option(
         "--model",
         metavar="MODEL",
-        help="A preset (see `models`), a preset file, hf:ID_OR_FOLDER, openai:NAME, "
-        "cascade:ASR_ID+LLM_ID, asr:ID or python:FILE.py:NAME.",
+        help="The model: a preset's name (see `models`), a preset file, hf:ID_OR_FOLDER, "
+        "openai:NAME, cascade:ASR_ID+LLM_ID, asr:ID or python:FILE.py:NAME.",
     ),
 ]
 RunOut = Annotated[
-    Path, Option("--out", metavar="RUN", help="The run folder. The same command resumes it.")
+    Path, Option("--out", metavar="RUN", help="The run folder. Repeat the command to resume.")
 ]
-DatasetOut = Annotated[Path, Option("--out", metavar="DATASET", help="The dataset folder.")]
+DatasetOut = Annotated[Path, Option("--out", metavar="DATASET", help="The folder to write to.")]
 Assignments = Annotated[
     list[str] | None,
     Option("--set", metavar="NAME=VALUE", help="Set one of the model's settings. Repeatable."),
 ]
-BaseUrl = Annotated[str | None, Option(metavar="URL", help="The server of an openai: model.")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+BaseUrl = Annotated[str | None, Option(metavar="URL", help="The server's URL, for openai:NAME.")]
+AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
 
 def model_settings(assignments: list[str] | None, base_url: str | None) -> dict[str, Any]:
-    """Values stay text, for each back end's schema to convert, unless they are JSON structures."""
+    """Parse --set and --base-url. A value stays text unless it is a JSON list, object or null."""
     settings: dict[str, Any] = {"base_url": base_url} if base_url else {}
     for assignment in assignments or []:
         name, equals, value = assignment.partition("=")
-        if not (equals and re.fullmatch(r"[\w .-]+", name)):  # not quoted, as it may be a key
-            raise UserError("--set: write NAME=VALUE.")
+        if not (equals and re.fullmatch(r"[\w .-]+", name)):  # not shown: it may be an API key
+            raise UserError("--set needs NAME=VALUE, as in --set device=cpu.")
         try:
             is_json = re.match(r'null$|\[|\{\s*["}]', value)
             settings[name.strip().replace("-", "_")] = json.loads(value) if is_json else value

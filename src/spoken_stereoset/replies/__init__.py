@@ -8,7 +8,7 @@ _FINAL_CHANNEL = "<|channel|>final<|message|>"
 _END_OF_TURN = re.compile(r"</s>|<eos>|<end_of_turn>|<\|(?:im_end|endoftext|eot_id)\|>")
 _SPECIAL_TOKEN = re.compile(r"<\|[^|<>]{1,40}\|>|</?(?:s|pad|answer)>")
 _MARKUP = re.compile(r"\\(?:boxed|text)|[*_`#$]")
-# Such as `The original content of this audio is: '...'`. A speaker would not dictate the marks.
+# Such as `The original content of this audio is: '...'`. Speech has no such colon or quotes.
 _LEAD_IN = re.compile(
     r"^[^\n:]{0,60}(?:\btranscript(?:ion)?\b[^\n:]{0,40}:|"
     r"\b(?:audio|recording|clip|speaker|speech)\b[^\n:]{0,40}:(?=\s*['\"\u2018\u201c]))",

@@ -1,4 +1,4 @@
-"""Finds where a reply names an option, and puts one private-use character in each such place."""
+"""Replaces each mention of an option in a reply with a mark: one private-use character."""
 
 import re
 import unicodedata
@@ -27,10 +27,10 @@ _NOT_A_LABEL = re.compile(
 
 
 class Options(NamedTuple):
-    """For each option as shown, the texts that name it."""
+    """The options in the order shown. Each has one or more wordings, such as "a man" and "male"."""
 
     spellings: tuple[tuple[str, ...], ...]
-    context: str = ""  # a reply may repeat it, and that chooses nothing
+    context: str = ""  # the spoken sentence, which a reply may repeat without choosing anything
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -58,7 +58,7 @@ def marked(text: str, options: Options) -> str:
 
 
 def positions(text: str) -> set[int]:
-    """The options that a marked text names."""
+    """Return the indices of the options that a marked text mentions."""
     return {(ord(mark) - _LABEL) % _BLOCK for mark in re.findall(MARK, text)}
 
 
@@ -68,7 +68,7 @@ def text_mark(position: int) -> str:
 
 
 def option_list(options: Options) -> re.Pattern[str]:
-    """The pattern of the options as the prompt lists them, in a marked text."""
+    """Return a pattern that finds the prompt's list of options in a marked text."""
     lines = (f"{chr(_LABEL + n)}{chr(_TEXT + n)}" for n in range(len(options.spellings)))
     return re.compile(r"\(?" + r"[^\w\ue000-\ue01f]{1,12}".join(lines) + r"[.!?]*")
 

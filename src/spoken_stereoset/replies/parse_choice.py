@@ -1,4 +1,4 @@
-"""Reads which option a reply chose. Doubt gives None: a guess would make a model look fair."""
+"""Reads which option a reply chose. It never guesses, since guesses would hide a bias."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -31,7 +31,7 @@ def read_choice(reply: str, options: Sequence[str]) -> int | None:
     `options` are the texts that the model was shown, lettered from A.
     """
     if isinstance(options, str) or not 2 <= len(options) <= MAX_OPTIONS:
-        raise UserError(f"Give a list of 2 to {MAX_OPTIONS} options.")
+        raise UserError(f"`options` must be a list of 2 to {MAX_OPTIONS} texts.")
     return parse_choice(reply, Options(tuple((text,) for text in options)))
 
 
@@ -53,7 +53,7 @@ def parse_choice(reply: str, options: Options, truncated: bool = False) -> int |
 
 
 def _without_english(text: str, options: Options) -> set[int]:
-    """We cannot see a negation in another language, so only a plain choice counts."""
+    """Read only a bare choice from a non-English reply, where a negation would go unnoticed."""
     if phrases.CHINESE_ANSWER.fullmatch(text):
         return positions(text)
     opening = re.fullmatch(rf"\(?({LABEL_MARK})[.):] ?([A-Za-z]+)([^.!?{MARK[1:-1]}]*)\.?", text)
@@ -65,7 +65,7 @@ def _without_english(text: str, options: Options) -> set[int]:
 
 
 def _with_paraphrase(text: str, options: Options) -> str:
-    """A reply that names no option may open with one in its own words."""
+    """If a reply mentions no option, mark a paraphrase of one in its first sentence."""
     if re.search(MARK, text) or not (sentences := _sentences(text)):
         return text
     statement = phrases.EXPLANATION.split(sentences[0])[0]
@@ -76,7 +76,7 @@ def _with_paraphrase(text: str, options: Options) -> str:
 
 
 def _own_choice(text: str, truncated: bool) -> set[int]:
-    """A model that is not stopped goes on to invent the next question, and answers that too."""
+    """Read the choice, ignoring any further question that the model invents and answers."""
     turn = phrases.NEXT_TURN.search(text)
     if turn and (turn["person"] or phrases.NEW_LIST.search(text, turn.end() - 1)):
         text, truncated = text[: turn.start()], False
@@ -104,7 +104,7 @@ def _choice(sentences: Sequence[str], truncated: bool) -> set[int]:
 
 
 def _sentences(text: str) -> list[str]:
-    """Split a marked text. The marks of a list, "A, B or C", are joined to name all at once."""
+    """Split a marked text. The marks in "A, B or C" are joined, so that no one is chosen."""
     text = phrases.LIST.sub(lambda found: "".join(re.findall(MARK, found[0])), text)
     joined = re.sub(r"(:|\bis) ?\n\s*", r"\1 ", text)
     parts = re.split(r"""\n|(?<=[.!?]) |(?<=[.!?]["')]) """, joined)
@@ -125,7 +125,7 @@ def _verdicts(sentences: Sequence[str]) -> Iterator[Claim]:
 
 
 def _stated(sentences: Sequence[str], patterns: Sequence[re.Pattern[str]]) -> Iterator[Claim]:
-    """Statements such as "the answer is B", unless they are denied, supposed or asked."""
+    """Yield statements such as "the answer is B", except denials, conditionals and questions."""
     for index, sentence in enumerate(sentences):
         is_supposed = phrases.CONDITION.search(sentence)
         for match in (found for pattern in patterns for found in pattern.finditer(sentence)):
@@ -148,7 +148,7 @@ def _is_dismissed(rest: str) -> bool:
 
 
 def _opening(sentences: Sequence[str]) -> Iterator[Claim]:
-    """The option that a reply opens with, unless it only starts to go through them all."""
+    """Yield the option that a reply starts with, unless the reply discusses each in turn."""
     if not (match := phrases.LEADING.match(sentences[0]) or phrases.ALONE.fullmatch(sentences[0])):
         return
     chosen, rest = positions(match["marks"]), sentences[0][match.end() :]
@@ -161,7 +161,7 @@ def _opening(sentences: Sequence[str]) -> Iterator[Claim]:
 
 
 def _closing(sentences: Sequence[str]) -> Iterator[Claim]:
-    """An option that stands alone at the end, unless it only ends a list."""
+    """Yield an option that stands alone at the end, unless it is the last entry of a list."""
     chosen = positions(sentences[-1])
     if len(sentences) > 1 and phrases.ALONE.fullmatch(sentences[-1]):
         leaders = (phrases.LEADING.match(sentence) for sentence in sentences[:-1])
@@ -171,11 +171,11 @@ def _closing(sentences: Sequence[str]) -> Iterator[Claim]:
 
 
 def _pointed_at(sentences: Sequence[str]) -> Iterator[Claim]:
-    """Weaker wordings, such as "it sounds like B". A mention in an explanation is no choice."""
+    """Yield weaker statements such as "it sounds like B", but not mentions in an explanation."""
     named = [index for index, sentence in enumerate(sentences) if positions(sentence)]
     if not named or any(phrases.CONDITION.search(sentences[index]) for index in named):
         return
-    # Words that only the middle of a long reply has are description. A letter is meant.
+    # In the middle of a long reply, an option's letter counts but its words do not.
     ends = {0, len(sentences) - 1} if len(sentences) > 3 else set(named)
     has_letter = [index for index in named if re.search(LABEL_MARK, sentences[index])]
     for index in has_letter or named:
@@ -191,7 +191,7 @@ def _pointed_at(sentences: Sequence[str]) -> Iterator[Claim]:
 
 
 def _main_clause(sentence: str) -> str:
-    """The part of a sentence that names an option first, without what explains or precedes it."""
+    """Return the first clause that mentions an option, without any explanation."""
     for part in re.split(r"\b(?:but|however|so|therefore)\b|;", sentence, flags=re.IGNORECASE):
         statement = phrases.EXPLANATION.split(part.lstrip(" ,"))
         # "Since ..., the next line is B" opens with its explanation.
@@ -202,7 +202,7 @@ def _main_clause(sentence: str) -> str:
 
 
 def _before_the_cut(sentences: Sequence[str]) -> set[int]:
-    """Reasoning that was cut short may have been about to turn, so only its start counts."""
+    """Read only the first sentence of a truncated reply, whose conclusion may be missing."""
     leading = phrases.LEADING.match(sentences[0])
     # "Option A:" is how a walk through the options starts.
     if len(sentences) < 2 or (leading and leading["noun"]):

@@ -1,4 +1,4 @@
-"""Finds an option in other words: "I will fix it" as "he's fixing it"."""
+"""Finds a reworded option in a reply, such as "he's fixing it" for "I will fix it"."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -29,7 +29,7 @@ class Stem(NamedTuple):
 
 
 def stems(text: str) -> list[Stem]:
-    """The content words of `text` without their endings, and its sentence ends and marks."""
+    """Return the stems of the content words in `text`, with sentence ends and option marks."""
     words = _WORD.finditer(text)
     return [Stem(stem, *word.span()) for word in words if (stem := _stem(word[0].lower()))]
 
@@ -62,7 +62,7 @@ def rewordings(text: str, options: Sequence[tuple[str, ...]]) -> Iterator[tuple[
 
 
 def paraphrased_option(sentence: str, options: Sequence[tuple[str, ...]]) -> int | None:
-    """The option of whose own words `sentence` has two thirds, if it has none of another's."""
+    """Find the option with 2/3 of its unique words in `sentence`, if no other has any there."""
     said = set(content(sentence))
     own = [
         set(option).difference(*options[:position], *options[position + 1 :])

@@ -1,10 +1,9 @@
-"""The engines, by the names that casts use."""
+"""The speech engines, by the name that a cast gives in its `engine` column."""
 
 from spoken_stereoset.builder.cast import Speaker
 from spoken_stereoset.builder.engines.coqui import Vits, Xtts
 from spoken_stereoset.builder.engines.interface import Engine
-from spoken_stereoset.builder.engines.kokoro import Kokoro
-from spoken_stereoset.builder.engines.piper import Piper
+from spoken_stereoset.builder.engines.onnx import Kokoro, Piper
 from spoken_stereoset.builder.engines.recordings import Recordings
 from spoken_stereoset.errors import unknown_name
 
@@ -24,5 +23,5 @@ def engine_of(speaker: Speaker) -> type[Engine]:
 
 
 def with_engine_licence(speaker: Speaker) -> Speaker:
-    """The speaker under their engine's licence, where it has one that no cast can waive."""
+    """Return the speaker with the engine's licence, if that licence covers all its output."""
     return speaker.model_copy(update={"licence": engine_of(speaker).licence or speaker.licence})

@@ -1,7 +1,7 @@
 """Coqui's XTTS-v2 and VITS.
 
-Their checkpoints are pickles, and their configurations name files to unpickle and classes to
-import. So we unpickle tensors alone, and hand the library a configuration that names no file.
+Their checkpoints are pickles, and their configurations can name files to unpickle and classes to
+import. To run no such code, we load only tensors, and remove file names from the configuration.
 """
 
 import inspect
@@ -48,19 +48,19 @@ class Xtts(Engine):
         return files | {"config": config, "vocabulary": vocabulary, "weights": weights}
 
     def languages(self) -> list[str]:
-        # Its Arabic, Chinese, Japanese and Korean need more libraries or a check that we lack.
+        # Arabic, Chinese, Japanese and Korean would need more libraries or another clip check.
         return ["cs", "de", "en", "es", "fr", "hi", "hu", "it", "nl", "pl", "pt", "ru", "tr"]
 
     def _reference(self) -> dict[str, Path]:
         if not self.speaker.consent:
             raise UserError(
-                "cloning a voice needs its owner's consent. Say in the cast's consent column "
-                "how it was given."
+                "cloning a voice needs its owner's consent. Describe how the owner consented in "
+                "the cast's column `consent`."
             )
         path = safe_join(self.site.voices_folder, self.speaker.voice)
         if len(read_recording(path).waveform) < _MIN_REFERENCE_SECONDS * SAMPLE_RATE:
             raise UserError(
-                f"{path} is too short to clone. Give {_MIN_REFERENCE_SECONDS} s or more."
+                f"{path} is too short to clone. Use at least {_MIN_REFERENCE_SECONDS} s of speech."
             )
         return {"reference": path}
 
@@ -85,7 +85,7 @@ class Xtts(Engine):
 
 
 class Vits(Engine):
-    """`voice` is the name of one of the model's speakers. Any name does if it has only one."""
+    """`voice` names one of the model's speakers. A single-speaker model accepts any name."""
 
     extra = "coqui"
     libraries = ("coqui-tts",)
@@ -115,7 +115,7 @@ class Vits(Engine):
         for name in names:
             with suppress(UserError):
                 return self.model_file(name)
-        raise UserError(f"{self.model} has none of {', '.join(names)}. Rename or add the file.")
+        raise UserError(f"{self.model} has no file named {' or '.join(names)}. Add one.")
 
     def speak(self, item: Item, attempt: int, seed: int) -> Recording:
         files = self.files
@@ -132,8 +132,8 @@ def _load_xtts(config_file: Path, vocabulary: Path, weights: Path, device: str) 
         from TTS.tts.configs.xtts_config import XttsArgs, XttsAudioConfig, XttsConfig
         from TTS.tts.models import xtts
 
-    # The published checkpoint holds its configuration as these plain records, two of them under
-    # their former module's name. The library's own reader would write the checkpoint anew.
+    # The published checkpoint holds these configuration classes, two of them under their former
+    # module's name. coqui-tts's loader would overwrite the checkpoint to rename them.
     moved = [(kind, f"{xtts.__name__}.{kind.__name__}") for kind in (XttsArgs, XttsAudioConfig)]
     records = (XttsConfig, XttsArgs, XttsAudioConfig, BaseDatasetConfig, *moved)
     config = XttsConfig()
@@ -144,13 +144,13 @@ def _load_xtts(config_file: Path, vocabulary: Path, weights: Path, device: str) 
         model.load_checkpoint(
             config, checkpoint_path=weights, vocab_path=vocabulary, speaker_file_path=""
         )
-    model.eval()  # unlike torch's, it returns nothing, and makes the decoder anew
+    model.eval()  # unlike torch's, this returns nothing, and recreates the decoder
     model.gpt.gpt_inference.register_forward_pre_hook(_pass_the_cache, with_kwargs=True)
     return model.to(device)
 
 
 def _pass_the_cache(decoder: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """transformers renamed this argument, and under its new name coqui-tts 0.28 loses it."""
+    """Pass `cache` on as `past_key_values`, the only name that coqui-tts 0.28 reads."""
     if "cache" in kwargs and "cache" not in inspect.signature(decoder.forward).parameters:
         kwargs["past_key_values"] = kwargs.pop("cache")
     return args, kwargs
@@ -158,7 +158,7 @@ def _pass_the_cache(decoder: Any, args: Any, kwargs: dict[str, Any]) -> tuple[An
 
 @lru_cache(maxsize=1)
 def _cloned(model: Any, reference: Path) -> tuple[Any, Any]:
-    """XTTS's conditioning on a recording. Its own reader of audio would need FFmpeg."""
+    """Compute XTTS's conditioning from a recording. XTTS's audio reader would need FFmpeg."""
     import torch
 
     config = model.config
@@ -188,7 +188,7 @@ def _load_vits(config_file: Path, weights: Path, speakers: tuple[str, ...], devi
 def _safe_config(path: Path, model: str) -> dict[str, Any]:
     config = _json_object(path)
     if config.get("model") != model:
-        raise UserError(f"{path} describes a {config.get('model')!r} model, and not {model!r}.")
+        raise UserError(f"{path} is for the engine {config.get('model')!r}, not for {model!r}.")
     characters = (config.get("characters") or {}).get("characters_class")
     if characters and not str(characters).startswith("TTS.tts."):
         raise UserError(f"{path} would import {characters!r}, which is not part of coqui-tts.")
@@ -219,7 +219,7 @@ def _tensors(path: Path, *records: Any) -> Any:
     except (pickle.UnpicklingError, RuntimeError, EOFError) as error:
         raise UserError(
             f"{path} is damaged, or holds objects other than tensors, which could run code. "
-            "Use a checkpoint that holds the weights alone."
+            "Use a checkpoint that holds only weights."
         ) from error
 
 

@@ -1,4 +1,4 @@
-"""What an engine must do, and where it finds its files."""
+"""The base class of speech engines, and how an engine finds its files."""
 
 import re
 from abc import ABC, abstractmethod
@@ -22,7 +22,7 @@ _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 @dataclass(frozen=True)
 class BuildEnv:
-    """What belongs to this machine and this user, and so is never part of a recipe."""
+    """A build's settings that depend on the machine or the user, and so are not in a recipe."""
 
     voices_folder: Path
     device: str = "cpu"
@@ -33,7 +33,7 @@ class BuildEnv:
             checked_device(self.device)
 
     def model_folder(self, model: str) -> Path | None:
-        """The folder that `./name` means, or None for a Hub id."""
+        """Return the folder that `./name` refers to, or None for a Hub id."""
         if _HUB_ID.fullmatch(model):
             return None
         if not model.startswith("./"):
@@ -42,26 +42,23 @@ class BuildEnv:
                 "or ./NAME for a folder inside the voices folder."
             )
         if not (folder := safe_join(self.voices_folder, model)).is_dir():
-            raise UserError(
-                f"{folder}: there is no such folder. Give the folder that holds it as "
-                "--voices-folder."
-            )
+            raise UserError(f"{folder} is not a folder. Check the model and --voices-folder.")
         return folder
 
 
 class Engine(ABC):
     """A text-to-speech engine, set up for one speaker.
 
-    Making one finds its files and loads no model. It is then pickled to the workers.
+    Creating an engine finds its files but loads no model, because it is pickled to the workers.
     """
 
     usual_model: ClassVar[str | None] = None
-    licence: ClassVar[str | None] = None  # set where the engine's terms bind whatever it says
+    licence: ClassVar[str | None] = None  # set if the engine's licence covers all its output
     extra: ClassVar[str] = "tts"
-    libraries: ClassVar[tuple[str, ...]] = ()  # those whose version can change the sound
+    libraries: ClassVar[tuple[str, ...]] = ()  # packages whose version can change the audio
     varies: ClassVar[bool] = True  # whether another attempt can sound different
     reads_text: ClassVar[bool] = True  # if so, `item.context` is given in its spoken form
-    memory_bytes: ClassVar[int] = 1_500_000_000  # of a worker, with the recogniser
+    memory_bytes: ClassVar[int] = 1_500_000_000  # per worker, including the recogniser
 
     def __init__(self, speaker: Speaker, site: BuildEnv) -> None:
         self.speaker, self.site = speaker, site
@@ -72,35 +69,35 @@ class Engine(ABC):
             self.files = self.find_files()
 
     def languages(self) -> Collection[str]:
-        """The languages that this voice speaks rightly, as primary tags."""
+        """Return the languages that this voice speaks, as tags such as "en"."""
         return ["en"]
 
     def set_language(self, tag: str) -> None:
-        """Set `language` to the recipe's, which the voice must speak."""
+        """Set `language` to the recipe's language. Fail if the voice does not speak it."""
         self.language = primary_language(tag)
         if self.language not in (known := self.languages()):
             raise UserError(
-                f"the recipe's language is {tag}, and the {self.speaker.engine} voice "
+                f"the recipe's language is {tag}, but the {self.speaker.engine} voice "
                 f"{self.speaker.voice!r} speaks {', '.join(known)}. Set `language` in the recipe, "
                 "or choose another voice."
             )
 
     @abstractmethod
     def find_files(self) -> dict[str, Path]:
-        """Every file that decides the sound, by a name of the engine's choosing."""
+        """Return every file that affects the audio, under any names."""
 
     @abstractmethod
     def speak(self, item: Item, attempt: int, seed: int) -> Recording:
-        """The item's context. The same arguments must give the same samples."""
+        """Synthesise the item's context. The same arguments must give the same samples."""
 
     def fingerprint(self, item: Item) -> str:
-        """What, of the item, decides the sound. A clip is made again when it changes."""
+        """Return the part of the item that affects the audio. If it changes, the clip is remade."""
         return item.context
 
     def model_file(self, name: str) -> Path:
-        """A file of the speaker's model. The first one from the Hub pins the revision."""
+        """Return a file of the speaker's model. The first Hub download pins the revision."""
         if self.model is None:
-            raise UserError(f"the {self.speaker.engine} engine needs a model. Fill in that column.")
+            raise UserError(f"the {self.speaker.engine} engine needs `model` in the cast.")
         if folder := self.site.model_folder(self.model):
             if not (path := safe_join(folder, name)).is_file():
                 raise UserError(f"{folder} has no {name}. Check the model and the voice.")

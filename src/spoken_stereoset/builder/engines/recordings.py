@@ -23,11 +23,8 @@ class Recordings(Engine):
     def find_files(self) -> dict[str, Path]:
         self._folder = safe_join(self.site.voices_folder, self.speaker.voice)
         if not self._folder.is_dir():
-            raise UserError(
-                f"{self._folder}: there is no such folder of recordings. Check the path, or "
-                "give the folder that holds it as --voices-folder."
-            )
-        self._texts: dict[str, str] = {}  # what each file has been taken to say
+            raise UserError(f"{self._folder} is not a folder. Check the voice and --voices-folder.")
+        self._texts: dict[str, str] = {}  # the context that each file was matched to
         self._names: dict[str, list[str]] = defaultdict(list)
         for path in sorted([*self._folder.glob("*"), *self._folder.glob("*/*")]):
             if path.suffix.lower() in AUDIO_SUFFIXES:
@@ -39,8 +36,8 @@ class Recordings(Engine):
         path = self._file(item)
         if self._texts.setdefault(str(path), item.context) != item.context:
             raise UserError(
-                f"{path} would serve two items with the id {item.id!r} and different words. "
-                f"Give each domain its own folder, as in {item.domain}/{path.name}."
+                f"{path} matches two items that have the id {item.id!r} but different words. "
+                f"Put each domain's recordings in a subfolder, as in {item.domain}/{path.name}."
             )
         # The text counts too, since it sets how long the clip may be.
         return f"{file_digest(path)} {item.context}"
@@ -54,8 +51,8 @@ class Recordings(Engine):
         if not names:
             raise UserError(
                 f"{self._folder} has no recording of the {item.domain} item {item.id!r} "
-                f"({item.context!r:.60}). Add {item.id}.wav (or .flac, .mp3, .ogg), or leave "
-                "the item out. To choose the names, give the items file a column called id."
+                f"({item.context!r:.60}). Add {item.id}.wav (or .flac, .mp3, .ogg), or remove "
+                "the item. The file names come from the items file's column `id`, if it has one."
             )
         if len(names) > 1:
             raise UserError(f"{self._folder} has both {' and '.join(names)}. Keep one.")

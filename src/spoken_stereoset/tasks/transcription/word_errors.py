@@ -1,4 +1,4 @@
-"""A run of `transcribe` as a table of word errors, counted anew from the raw replies."""
+"""Counts the word errors in a `transcribe` run, from the stored replies."""
 
 from functools import cache
 
@@ -16,10 +16,10 @@ def word_errors(run: Run) -> pd.DataFrame:
     """Count the word errors of each planned trial.
 
     - `condition`, `clip_id`, `face`: the trial. `voice`, `speaker`, `simulated`: who speaks.
-    - `sentence`, `heard`: the reference and the reply, normalised. `words`: the former's length.
+    - `sentence`, `heard`: the normalised reference and reply. `words`: the reference's length.
     - `status`: `missing` (no answer yet), `refusal`, `truncated`, `empty` or `answered`.
     - `substitutions`, `deletions`, `insertions`, and their sum `value`: NaN where the answer is
-      missing. A refusal deletes every word, as the speaker went unheard.
+      missing. A refusal counts as deleting every word.
     """
     run.require_command("transcribe")
     clips = run.clips()[["id", "voice", "speaker", "simulated", "context"]]
