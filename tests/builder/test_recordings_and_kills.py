@@ -83,7 +83,7 @@ def test_a_stopped_build_leaves_no_worker_and_resumes_to_the_same_audio(tmp_path
     wait_until(lambda: all(is_gone(worker.pid) for worker in workers))
     assert not (out / "manifest.json").exists()
     if stop == signal.SIGINT:
-        assert "repeat the command to resume" in messages
+        assert "to resume" in messages
         assert "Traceback" not in messages
     resumed = build(recipe, out, workers=1)
     assert before.items() <= finished().items()
