@@ -84,5 +84,5 @@ def main() -> None:
         )
     except SystemExit as stop:
         if stop.code == 130:  # how typer reports Ctrl-C
-            print("\nStopped. Repeat the command to resume from the saved work.", file=sys.stderr)
+            print("\nStopped. Work is saved, so repeat the command to resume.", file=sys.stderr)
         raise
