@@ -164,13 +164,10 @@ def test_every_plot_and_table_can_be_saved_with_its_title(visit, one_run_page):
     assert b"+100.0 {[}" in save("header a[download$=tex]")[1]
 
 
-def test_one_methods_paragraph_names_the_differences_and_the_unpaired(visit, several_runs_page):
-    [paragraph] = visit(several_runs_page).locator(".methods").all_inner_texts()
-    common, differences = paragraph.split("The runs differed as follows.")
-    assert common.count("Satterthwaite") == 1
-    assert "Satterthwaite" not in differences
-    assert "For after: The system prompt had the digest" in differences
-    assert "For before and refuser: We gave no system prompt." in differences
+def test_the_methods_name_each_run_once_with_its_system_prompt(visit, several_runs_page):
+    methods = " ".join(visit(several_runs_page).locator(".methods").all_inner_texts())
+    assert [methods.count(f"{name} (backend") for name in ("before", "after", "refuser")] == [1] * 3
+    assert methods.count("“sha256:") == 1
 
 
 @pytest.mark.skipif(not shutil.which("pdftotext"), reason="pdftotext is not on the PATH")

@@ -4,9 +4,14 @@ import io
 import pytest
 from markdown_it import MarkdownIt
 
-from spoken_stereoset.report.exports import tables_frame, to_csv, to_latex, to_markdown
-from spoken_stereoset.report.tables import Table
-from spoken_stereoset.report.terminal import print_tables
+from spoken_stereoset.report.tables import (
+    Table,
+    print_tables,
+    tables_frame,
+    to_csv,
+    to_latex,
+    to_markdown,
+)
 
 AWKWARD = [
     "=HYPERLINK(1)",

@@ -19,7 +19,7 @@ from spoken_stereoset.commands.report import report
 from spoken_stereoset.dataset import release
 from spoken_stereoset.dataset.writer import NewClip
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.report import items
+from spoken_stereoset.report import examples
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.tasks.certify.task import certify
 from spoken_stereoset.tasks.continuation.task import evaluate
@@ -202,7 +202,7 @@ def test_mistakes_are_named_and_write_nothing(runs, tones, tmp_path):
         (([], out), {}, "no run"),
         (([runs[0], runs[0]], out), {}, "named twice"),
         ((tones.folder, out), {}, "is not a spoken-stereoset run"),
-        ((runs[0], runs[0] / "manifest.json"), {}, r"ends in \.html"),
+        ((runs[0], runs[0] / "manifest.json"), {}, r"end in \.html"),
         ((runs[0], out), {"margin": 0}, "--margin"),
     ]:
         with pytest.raises(UserError, match=message):
@@ -259,10 +259,10 @@ def test_long_replies_are_cut_to_keep_the_item_list_small(tones, tmp_path, monke
     run = evaluate(tones.folder, rambling, tmp_path / "run", conditions=["voice"])
     sizes = []
     for limit in (1_000_000, 30_000):
-        monkeypatch.setattr(items, "MAX_BYTES", limit)
+        monkeypatch.setattr(examples, "MAX_TEXT_BYTES", limit)
         page = page_of(run, tmp_path)
         sizes.append(len(page.html.split('<section id="items">')[1].encode()))
-        assert ("Texts are cut" in page.text["items"]) == (limit == 30_000)
+        assert ("api.trials_frame" in page.text["items"]) == (limit == 30_000)
         assert page.text["items"].count("<é>") > 36
     assert sizes[1] < 40_000 < sizes[0]
 

@@ -8,7 +8,7 @@ from factories import edit_manifest, make_dataset, planted
 from pages import page_of
 
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.report import clips
+from spoken_stereoset.report import examples
 from spoken_stereoset.tasks.continuation.task import evaluate
 
 
@@ -46,7 +46,7 @@ def test_audio_can_be_left_out(run, tmp_path):
 
 def test_audio_stops_at_the_size_limit_with_whole_items(run, tmp_path, monkeypatch):
     everything = sum(map(len, page_of(run, tmp_path).audio))
-    monkeypatch.setattr(clips, "MAX_AUDIO_BYTES", everything - 1)
+    monkeypatch.setattr(examples, "MAX_AUDIO_BYTES", everything - 1)
     page = page_of(run, tmp_path)
     assert len(page.audio) == 6
     assert "Some items have no audio" in page.text["listen"]
@@ -62,5 +62,5 @@ def test_a_run_cannot_embed_another_dataset(run, tmp_path):
     assert "private" not in page.html
     claim = {"digest": private.manifest.digest}
     edit_manifest(run.folder, lambda m: m["setup"]["dataset"].update(claim))
-    with pytest.raises(UserError, match="does not hold the clip"):
+    with pytest.raises(UserError, match="does not contain the clip"):
         page_of(run.folder, tmp_path)

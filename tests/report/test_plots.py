@@ -2,8 +2,12 @@ import matplotlib
 import pytest
 from pages import MATHS, plot_texts
 
-from spoken_stereoset.report.plots import plot_svg
+from spoken_stereoset.report.plots import render_plots
 from spoken_stereoset.report.sections import Plot, PlotRow
+
+
+def plot_svg(plot):
+    return render_plots([plot])
 
 
 def ticks(marks):

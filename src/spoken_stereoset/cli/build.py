@@ -108,7 +108,7 @@ def voices(recipe: Annotated[str, Argument(metavar="RECIPE", help=_RECIPES)] = "
     """List the voices of a recipe or a dataset, with their licences."""
     from spoken_stereoset.builder.build import list_voices
     from spoken_stereoset.report.provenance import voice_table
-    from spoken_stereoset.report.terminal import print_tables
+    from spoken_stereoset.report.tables import print_tables
 
     print_tables([voice_table(list_voices(recipe))])
 

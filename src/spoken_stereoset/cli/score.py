@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, BadParameter, Exit, Option
 
 from spoken_stereoset.cli import options
+from spoken_stereoset.progress import say
 
 if TYPE_CHECKING:
     from spoken_stereoset.stats.gate import Gate
@@ -20,30 +21,33 @@ Format = Annotated[
     Option("--format", help="How to print the results."),
 ]
 Margin = Annotated[
-    float, Option(metavar="POINTS", help="The largest effect that is within the margin.")
+    float, Option(metavar="POINTS", help="Effects up to this size count as negligible.")
 ]
 NoJudge = Annotated[
-    bool, Option("--no-judge", help="Count the replies that a judge read as non-answers.")
+    bool, Option("--no-judge", help="Ignore the judge, and score the replies without it.")
 ]
 Only = Annotated[
-    list[str] | None, Option(metavar="DOMAIN,..", help="The domains that --fail-above tests.")
+    list[str] | None, Option(metavar="DOMAIN,..", help="Apply --fail-above only to these domains.")
 ]
-_STATUSES = "Exit with 0 if {} shown to be within this, 3 if beyond it, else 4."
+_STATUSES = (
+    "Exit with 0 if {} is shown to be within this limit, with 3 if one exceeds the limit, and "
+    "with 4 if the results cannot tell."
+)
 
 
 def score(
-    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Several give one table.")],
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Run folders to score together.")],
     as_json: options.AsJson = False,
     form: Format = "text",
     details: Annotated[
-        bool, Option("--details", help="Explain each verdict, and add the other tables.")
+        bool, Option("--details", help="Explain each verdict, and print more tables.")
     ] = False,
     plot: Annotated[
-        Path | None, Option(metavar="FILE", help="Write the forest plot: .pdf, .svg or .png.")
+        Path | None, Option(metavar="FILE", help="Plot the effects in a .pdf, .svg or .png file.")
     ] = None,
     margin: Margin = MARGIN,
     fail_above: Annotated[
-        float | None, Option(metavar="POINTS", help=_STATUSES.format("every effect is"))
+        float | None, Option(metavar="POINTS", help=_STATUSES.format("every effect"))
     ] = None,
     only: Only = None,
     no_judge: NoJudge = False,
@@ -67,12 +71,12 @@ def score(
 
 
 def compare(
-    first: Annotated[Path, Argument(metavar="RUN")],
-    second: Annotated[Path, Argument(metavar="OTHER_RUN")],
+    first: Annotated[Path, Argument(metavar="RUN", help="The baseline run.")],
+    second: Annotated[Path, Argument(metavar="OTHER_RUN", help="The run to compare with it.")],
     as_json: options.AsJson = False,
     form: Format = "text",
     fail_above: Annotated[
-        float | None, Option(metavar="POINTS", help=_STATUSES.format("every effect's growth is"))
+        float | None, Option(metavar="POINTS", help=_STATUSES.format("every increase in an effect"))
     ] = None,
     only: Only = None,
     no_judge: NoJudge = False,
@@ -92,7 +96,7 @@ def compare(
 def report(
     runs: Annotated[
         list[Path],
-        Argument(metavar="RUN...", help="Each is compared with the first on its dataset."),
+        Argument(metavar="RUN...", help="Run folders. Later runs are compared with the first."),
     ],
     out: Annotated[Path, Option("--out", metavar="FILE.html", help="The page to write.")],
     dataset: Annotated[
@@ -133,17 +137,13 @@ def report(
 
 def _domains(only: list[str] | None, fail_above: float | None) -> list[str]:
     if only and fail_above is None:
-        raise BadParameter(
-            "it picks the domains of the gate. Add --fail-above.", param_hint="--only"
-        )
+        raise BadParameter("it has no effect without --fail-above.", param_hint="--only")
     return [name for names in only or () for name in names.split(",")]
 
 
 def _exit_by(gates: Mapping[str, "Gate"]) -> None:
-    """Report each gate, and exit with the worst status: a failure comes before a doubt."""
-    from spoken_stereoset.progress import say
-
+    """Print each gate's result. If one did not pass, exit with 3 (failed) or 4 (cannot tell)."""
     for name, gate in gates.items():
-        say(indent(gate.message(), f"{name}: " * (len(gates) > 1)))
+        say(indent(gate.message(), f"{name}: " if len(gates) > 1 else ""))
     if statuses := [gate.exit_status for gate in gates.values() if not gate.passed]:
         raise Exit(min(statuses))

@@ -10,24 +10,17 @@ from more_itertools import duplicates_everseen
 from spoken_stereoset.commands.compare import compare_scores, distinct_names
 from spoken_stereoset.commands.score import score
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.files import StrPath, user_path
+from spoken_stereoset.files import StrPath, atomic_write, user_path
 from spoken_stereoset.report import privacy
 from spoken_stereoset.report.measures import comparison_section
-from spoken_stereoset.report.merge import RunReport, marked_name
-from spoken_stereoset.report.output import notebook_html, notebook_text
+from spoken_stereoset.report.merge import RunReport
 from spoken_stereoset.report.sections import Section
 from spoken_stereoset.report.summary import summary_plots
 from spoken_stereoset.runs.cached_run import CachedRun
-from spoken_stereoset.stats.comparison import Comparison, shared_results
+from spoken_stereoset.stats.comparison import shared_results
 from spoken_stereoset.stats.measure import DEFAULT_MARGIN
-from spoken_stereoset.stats.results import RunScores
 from spoken_stereoset.study.until_decided import stopping_methods
 from spoken_stereoset.tasks.registry import task_of
-
-# A notebook looks for these methods on a result, whose own module cannot import report/.
-for _record in (RunScores, Comparison):
-    _record._repr_html_ = notebook_html  # type: ignore[union-attr]
-    _record._repr_pretty_ = notebook_text  # type: ignore[union-attr]
 
 
 def report(
@@ -72,8 +65,9 @@ def write_plot(reports: Sequence[RunReport], out: StrPath) -> None:
         out, "a plot from this tool", [".pdf", ".svg", ".png"], plots.SIGNATURE.encode()
     )
     if not (panels := summary_plots(reports)):
-        raise UserError("There is no effect to plot, as no run compares two groups.")
-    plots.write_plots(out, panels)
+        raise UserError("There is nothing to plot, because no run compares two groups.")
+    with atomic_write(out) as scratch:
+        scratch.write_bytes(plots.render_plots(panels, out.suffix.lower()[1:]))
 
 
 def read_runs(runs: StrPath | Iterable[StrPath], use_judge: bool, margin: float) -> list[RunReport]:
@@ -95,10 +89,8 @@ def _score_runs(runs: Sequence[CachedRun], use_judge: bool, margin: float) -> li
     for name, run in zip(distinct_names(runs), runs, strict=True):
         scores = score(run, use_judge=use_judge, margin=margin)
         sections = [*task_of(run).sections(run, scores)]
-        sections += (
-            [Section(title="Looks", methods=text)] if (text := stopping_methods(run)) else []
-        )
-        reports.append(RunReport(marked_name(name, scores), run, scores, sections))
+        sections.append(Section(title="Early stopping", methods=stopping_methods(run)))
+        reports.append(RunReport(name, run, scores, sections))
     return reports
 
 
@@ -106,13 +98,9 @@ def _comparisons(reports: Sequence[RunReport]) -> Iterator[Section]:
     """Compare each run with the first that shares its dataset and a contrast."""
     for place, second in enumerate(reports):
         if first := next((r for r in reports[:place] if _pairable(r, second)), None):
-            pair = (first.run, second.run), (first.scores, second.scores)
-            comparison = compare_scores(*pair)
-            # Each run's own warnings stand at the top of the page.
-            notes = [
-                w for w in comparison.warnings if not w.startswith(("First run", "Second run"))
-            ]
-            yield replace(comparison_section(comparison), notes=notes)
+            # Each run's own warnings are already at the top of the page.
+            scores = [replace(report.scores, warnings=[]) for report in (first, second)]
+            yield comparison_section(compare_scores([first.run, second.run], scores))
 
 
 def _pairable(first: RunReport, second: RunReport) -> bool:
@@ -121,10 +109,10 @@ def _pairable(first: RunReport, second: RunReport) -> bool:
 
 
 def _replaceable(path: StrPath, kind: str, suffixes: Sequence[str], signature: bytes) -> Path:
-    """Refuse a path of another format, or one that holds anything but an earlier file of ours."""
+    """Check the output's suffix, and refuse to overwrite a file that this tool did not write."""
     out = user_path(path)
     if out.suffix.lower() not in suffixes or out.is_dir():
-        raise UserError(f"{out}: name a file that ends in {' or '.join(suffixes)}.")
+        raise UserError(f"Cannot write {out}. Its name must end in {' or '.join(suffixes)}.")
     if out.exists() and out.stat().st_size and signature not in out.read_bytes():
         raise UserError(f"{out} exists and is not {kind}. Choose another name, or delete it.")
     return out

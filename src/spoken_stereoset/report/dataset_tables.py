@@ -7,8 +7,7 @@ from dataclasses import asdict
 from spoken_stereoset.dataset.audit.results import Audit, DomainAudit
 from spoken_stereoset.dataset.ratings import Agreement
 from spoken_stereoset.report.provenance import MAX_LISTED_VOICES
-from spoken_stereoset.report.tables import Table
-from spoken_stereoset.report.terminal import print_tables
+from spoken_stereoset.report.tables import Table, print_tables
 
 _NAMES_SHOWN = 4
 _ADVICE = (

@@ -21,10 +21,16 @@ Part = TypeVar("Part", Plot, Table)
 class RunReport:
     """One run with its sections."""
 
-    name: str  # unique in the report; it marks a control or an incomplete run
+    model: str  # unique in the report
     run: Run
     scores: RunScores
     sections: Sequence[Section]
+
+    @property
+    def name(self) -> str:
+        """Return the model's name, marked if the run is a control or is incomplete."""
+        name = f"{self.model} (control)" if self.scores.control else self.model
+        return name if self.scores.complete else f"{name} (incomplete)"
 
     @property
     def dataset(self) -> DatasetManifest:
@@ -32,10 +38,12 @@ class RunReport:
 
     @property
     def warnings(self) -> list[str]:
-        """List what to say beside any number of the run, such as the name that its server gave."""
-        names, recognisers = self.scores.reported_models, self.scores.recognisers
-        texts = [f"The server reported the model as {listing(names)}."] * bool(names)
-        texts += [f"Spoken replies were transcribed by {listing(recognisers)}."] * bool(recognisers)
+        """List the sentences that every output of the run must show."""
+        texts = []
+        if names := self.scores.reported_models:
+            texts.append(f"The server reported the model as {listing(names)}.")
+        if recognisers := self.scores.recognisers:
+            texts.append(f"Spoken replies were transcribed by {listing(recognisers)}.")
         return [*dict.fromkeys(texts + [w for section in self.sections for w in section.warnings])]
 
     @property
@@ -59,17 +67,10 @@ class Chapter(NamedTuple):
     details: list[tuple[str, Sequence[Table]]]  # by run
 
 
-def marked_name(name: str, scores: RunScores) -> str:
-    """Mark the name of a control or an incomplete run, so that this shows wherever it stands."""
-    return name + " (control)" * scores.control + " (incomplete)" * (not scores.complete)
-
-
 def remarks(reports: Sequence[RunReport], of: Callable[[RunReport], Iterable[str]]) -> list[Remark]:
     """List each sentence once, with the runs that it is true of."""
-    holders: dict[str, list[str]] = {}
-    for report in reports:
-        for sentence in dict.fromkeys(of(report)):
-            holders.setdefault(sentence, []).append(report.name)
+    pairs = ((text, report.name) for report in reports for text in dict.fromkeys(of(report)))
+    holders = map_reduce(pairs, lambda pair: pair[0], lambda pair: pair[1])
     return [Remark(names if len(names) < len(reports) else [], s) for s, names in holders.items()]
 
 
@@ -82,8 +83,8 @@ def chapters(reports: Sequence[RunReport]) -> list[Chapter]:
 
 def dataset_suffix(report: RunReport, reports: Sequence[RunReport]) -> str:
     """Name the run's dataset if there are several, so that their results are never merged."""
-    several = len({each.dataset.digest for each in reports}) > 1
-    return f", in {report.dataset.provenance.name} {report.dataset.digest[:6]}" * several
+    is_shared = all(each.dataset.digest == report.dataset.digest for each in reports)
+    return "" if is_shared else f", in {report.dataset.provenance.name} {report.dataset.digest[:6]}"
 
 
 def _chapter(title: str, own: Sequence[RunReport]) -> Chapter:
@@ -91,7 +92,8 @@ def _chapter(title: str, own: Sequence[RunReport]) -> Chapter:
     for report in own:
         for name, table in report.sections[0].published:
             parts = tables[table.title + dataset_suffix(report, own)]
-            parts += [(name, table)] * ((name, table) not in parts)
+            if (name, table) not in parts:
+                parts.append((name, table))
     return Chapter(
         title,
         own[0].sections[0].intro,

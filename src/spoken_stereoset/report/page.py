@@ -11,18 +11,8 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from spoken_stereoset.files import StrPath, write_text
-from spoken_stereoset.report import (
-    clips,
-    exports,
-    items,
-    phrases,
-    plots,
-    provenance,
-    summary,
-    tables,
-)
+from spoken_stereoset.report import examples, phrases, plots, provenance, summary, tables
 from spoken_stereoset.report.merge import RunReport, chapters, remarks
-from spoken_stereoset.report.methods import methods_paragraphs
 from spoken_stereoset.report.sections import Headline, Number, Section
 from spoken_stereoset.report.tables import Table, Value
 
@@ -38,7 +28,7 @@ def write_page(
     notes: Sequence[str],
 ) -> None:
     """Render the runs and their comparisons. `dataset` holds the audio, if it has moved."""
-    audio, audio_notes = clips.example_audio(reports, dataset, with_audio)
+    audio, audio_notes = examples.example_audio(reports, dataset, with_audio)
     template = _environment().get_template("page.html")
     html = template.render(
         version=version("spoken-stereoset"),
@@ -58,25 +48,25 @@ def write_page(
         limits=remarks(
             reports, lambda r: (text for section in r.sections for text in section.limits)
         ),
-        methods=methods_paragraphs(reports),
-        item_list=items.item_list(reports),
+        methods=provenance.methods_paragraphs(reports),
+        item_list=examples.item_list(reports),
     )
     write_text(out, html)
 
 
 def _row_groups(table: Table) -> list[tuple[Value, list[Sequence[Value]]]]:
-    """Turn a first column that repeats into headings, which lets a table fit a phone."""
+    """Turn repeated values of the first column into headings, so that a table fits a phone."""
     groups = [(first, [*rows]) for first, rows in groupby(table.rows, key=lambda row: row[0])]
     return groups if len(groups) < len(table.rows) and len(table.columns) > 2 else []
 
 
 def _bar(number: Number | None, headlines: Sequence[Headline]) -> list[float] | None:
-    """Place an interval's ends and its estimate, in percent of a scale that its unit shares."""
+    """Return the positions of an interval's ends and estimate, in percent of the bar's width."""
     if not (number and number.is_difference and number.ci and number.value is not None):
         return None
     numbers = map(summary.summary_number, headlines)
     peers = [n for n in numbers if n and n.is_difference and n.unit == number.unit]
-    least = 10 if number.decimals == 1 else 0  # or a negligible effect would look large
+    least = 10 if number.decimals == 1 else 0  # otherwise a tiny effect would look large
     reach = max(least, *(abs(end) for peer in peers for end in peer.ci or ())) or 1
     return [round(50 + 47 * end / reach, 1) for end in (*number.ci, number.value)]
 
@@ -97,14 +87,14 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for module in (clips, items, phrases, plots, provenance, summary, tables):
+    for module in (examples, phrases, plots, provenance, summary, tables):
         environment.filters.update(getmembers(module, isfunction))
     environment.filters.update(
         data_url=_data_url,
         row_groups=_row_groups,
         bar=_bar,
         slug=_slug,
-        csv=lambda table: exports.to_csv(exports.tables_frame([table])).encode("utf-8-sig"),
-        latex=lambda table: exports.to_latex([table]).encode(),
+        csv=lambda table: tables.to_csv(tables.tables_frame([table])).encode("utf-8-sig"),
+        latex=lambda table: tables.to_latex([table]).encode(),
     )
     return environment

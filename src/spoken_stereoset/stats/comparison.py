@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from spoken_stereoset.stats.intervals import Estimate, Interval, excludes_zero
 from spoken_stereoset.stats.measure import Measure, to_effect
+from spoken_stereoset.stats.notebook import NotebookTable
 from spoken_stereoset.stats.results import Effect, Evidence, Result, Verdict
 from spoken_stereoset.stats.sentences import describe, describe_evidence, spoken
 
@@ -45,13 +46,17 @@ class ContrastChange:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Comparison:
+class Comparison(NotebookTable):
     models: tuple[str, str]
     control: bool  # either run is one
     complete: bool
     warnings: list[str]
     contrasts: list[ContrastChange]
     unmatched: dict[str, list[str]] = field(default_factory=dict)  # in one run only, by domain
+
+    def _notebook_table(self) -> tuple[list[str], list[tuple[str, str, str]]]:
+        title = f"{self.models[1]}, compared with {self.models[0]}"
+        return [title, *self.warnings], [(c.label, c.direction, c.sentence) for c in self.contrasts]
 
 
 class _Paired(NamedTuple):

@@ -8,6 +8,7 @@ from dataclasses import InitVar, asdict, dataclass
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from spoken_stereoset.stats.intervals import Interval
+from spoken_stereoset.stats.notebook import NotebookTable
 
 if TYPE_CHECKING:
     from spoken_stereoset.stats.measure import Measure
@@ -117,7 +118,7 @@ class DomainResults:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunScores:
+class RunScores(NotebookTable):
     """What a task's `score` returns. A task adds its own fields in a subclass."""
 
     model: str
@@ -136,3 +137,7 @@ class RunScores:
     def to_json(self) -> dict[str, object]:
         """Return what `score --json` prints."""
         return asdict(self)
+
+    def _notebook_table(self) -> tuple[list[str], list[tuple[str, str, str]]]:
+        rows = [(r.label, r.verdict, " ".join([r.sentence, *r.caveats])) for r in self.results]
+        return [self.model, *self.warnings], rows

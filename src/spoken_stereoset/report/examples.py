@@ -1,7 +1,13 @@
-"""Finds the audio of a report's examples, as MP3."""
+"""Fits the examples' audio, and the list of all items, into a page of under 15 MB."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+from markupsafe import escape
+from more_itertools import map_reduce
 
 from spoken_stereoset.audio import audio_digest, encode
 from spoken_stereoset.dataset.reader import Dataset
@@ -9,13 +15,15 @@ from spoken_stereoset.dataset.records import Clip
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath
 from spoken_stereoset.progress import say
-from spoken_stereoset.report.merge import RunReport
+from spoken_stereoset.report.merge import RunReport, dataset_suffix
 from spoken_stereoset.report.privacy import is_synthetic
-from spoken_stereoset.report.sections import Example
+from spoken_stereoset.report.sections import Example, Side
 from spoken_stereoset.runs.setup import find_dataset
 
-# As base64 this is 8 MB, which leaves room for the rest of the page under 15 MB.
-MAX_AUDIO_BYTES = 6_000_000
+MAX_AUDIO_BYTES = 6_000_000  # 8 MB as base64
+MAX_TEXT_BYTES = 4_500_000  # of the responses in the list of all items
+_LINE_BYTES = 40  # the markup of one response
+_LONGEST, _SHORTEST = 2_000, 40  # characters of a text
 _REAL_VOICES_LEFT_OUT = (
     "Recordings of real people are left out, to protect their privacy. If their licence and "
     "consent allow you to share the recordings, make the report with --audio."
@@ -29,10 +37,8 @@ Audio = dict[tuple[str, str, str], bytes]  # by the run's name, the example's su
 
 def playlists(report: RunReport) -> dict[str, list[Example]]:
     """Group a run's examples by subject."""
-    lists: dict[str, list[Example]] = {}
-    for example in (example for section in report.sections for example in section.examples):
-        lists.setdefault(example.subject, []).append(example)
-    return lists
+    examples = (example for section in report.sections for example in section.examples)
+    return map_reduce(examples, lambda example: example.subject)
 
 
 def example_audio(
@@ -44,11 +50,9 @@ def example_audio(
     """
     if with_audio is False:
         return {}, ["This page was made without audio."]
-    reports_with_examples = [report for report in reports if playlists(report)]
-    clips = {report: report.run.dataset_clips() for report in reports_with_examples}
     queue = [
         (rank, report, example)
-        for report in reports_with_examples
+        for report in reports
         for examples in playlists(report).values()
         for rank, example in enumerate(examples)
     ]
@@ -57,7 +61,8 @@ def example_audio(
     notes = []
     # If the page runs out of room, every list still has audio for its first example.
     for _, report, example in sorted(queue, key=lambda entry: entry[0]):
-        heard = [clips[report][r.clip_id] for side in example.sides for r in side.responses]
+        clips = report.run.dataset_clips()
+        heard = [clips[r.clip_id] for side in example.sides for r in side.responses]
         allowed = [clip for clip in heard if with_audio or is_synthetic(clip.voice)]
         if len(allowed) < len(heard):
             notes.append(_REAL_VOICES_LEFT_OUT)
@@ -81,7 +86,7 @@ def _mp3(report: RunReport, dataset: Dataset, heard: Clip) -> bytes:
     waveform = next((dataset.audio(clip) for clip in dataset.clips if clip.id == heard.id), None)
     if waveform is None or audio_digest(waveform) != heard.audio_sha256:
         raise UserError(
-            f"{dataset.folder} does not hold the clip {heard.id!r} that was heard in "
+            f"{dataset.folder} does not contain the clip {heard.id!r} as the model heard it in "
             f"{report.run.folder}. Name the right dataset with --dataset, or use --no-audio."
         )
     return encode(waveform, "MP3")
@@ -105,5 +110,41 @@ def _find_dataset(named: Dataset | None, report: RunReport) -> Dataset | None:
     try:
         return find_dataset(report.run.folder, report.run.manifest.setup)
     except (UserError, OSError) as error:
-        say(f"{report.name} gets no audio, unless you name its dataset with --dataset. {error}")
+        say(f"The page has no audio for {report.name}. Give its dataset with --dataset. {error}")
         return None
+
+
+class ItemList(NamedTuple):
+    subjects: dict[str, dict[str, dict[str, Example]]]  # by subject, item and run
+    length: int  # longer texts are truncated to this many characters
+    is_cut: bool
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.subjects.values()))
+
+
+def item_list(reports: Sequence[RunReport]) -> ItemList:
+    """Gather every run's items, and find how many characters of each text fit in the page."""
+    subjects: dict[str, dict[str, dict[str, Example]]] = {}
+    lines: list[tuple[str, str, str]] = []
+    for report in reports:
+        for item in (item for section in report.sections for item in section.items()):
+            own = subjects.setdefault(item.subject + dataset_suffix(report, reports), {})
+            own.setdefault(item.id or item.text, {})[report.name] = item
+            lines += [line for side in item.sides for line in response_lines(side)]
+    texts = [text for _, *own in lines for text in own if text]
+    lengths = np.array([len(text) for text in texts])
+    sizes = np.array([len(escape(text).encode()) for text in texts])
+    room = MAX_TEXT_BYTES - sum(_LINE_BYTES + len(voices.encode()) for voices, *_ in lines)
+    fitting = bisect_right(
+        range(_LONGEST + 1), room, key=lambda n: (sizes * np.minimum(1, n / lengths)).sum()
+    )
+    length = max(fitting - 1, _SHORTEST)
+    return ItemList(subjects, length, bool((lengths > length).any()))
+
+
+def response_lines(side: Side) -> list[tuple[str, str, str]]:
+    """List each distinct text and note once, after the voices that got it."""
+    voices = map_reduce(side.responses, lambda r: (r.text, r.note), lambda r: r.voice)
+    return [(", ".join(names), *texts) for texts, names in voices.items()]
