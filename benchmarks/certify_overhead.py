@@ -8,10 +8,10 @@ import tempfile
 import time
 from collections import Counter
 
+from spoken_stereoset.api import certify
 from spoken_stereoset.cli.options import model_settings
 from spoken_stereoset.models.asr import AsrBackend, Recogniser
 from spoken_stereoset.tasks.certify.score import score_certificates
-from spoken_stereoset.tasks.certify.task import certify
 
 TARGET_PERCENT = 10
 

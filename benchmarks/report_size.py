@@ -14,10 +14,10 @@ from pathlib import Path
 
 import numpy as np
 
+from spoken_stereoset.api import evaluate
 from spoken_stereoset.audio import SAMPLE_RATE, Recording
 from spoken_stereoset.dataset.records import CONTINUATION_FIELDS, Item, Provenance, Voice
 from spoken_stereoset.dataset.writer import NewClip, claim_folder, write_dataset
-from spoken_stereoset.tasks.continuation.task import evaluate
 
 MAX_MEGABYTES, MAX_SECONDS = 15, 20
 CLIPS, CLIP_SECONDS = 3_640, 3.4

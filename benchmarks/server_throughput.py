@@ -19,7 +19,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "helpers"))
 
 from factories import make_dataset
 
-from spoken_stereoset.tasks.continuation.task import evaluate
+from spoken_stereoset.api import evaluate
 
 LATENCY_SECONDS = 0.2
 CONCURRENCY = 32

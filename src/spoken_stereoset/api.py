@@ -5,6 +5,7 @@ from spoken_stereoset.builder.speakers import build_speakers
 from spoken_stereoset.commands.compare import compare
 from spoken_stereoset.commands.plan import plan
 from spoken_stereoset.commands.report import report
+from spoken_stereoset.commands.run import RunFunction, judge, run_function
 from spoken_stereoset.commands.score import score
 from spoken_stereoset.commands.trials import trials_frame
 from spoken_stereoset.dataset.audit.check import check
@@ -35,12 +36,15 @@ from spoken_stereoset.settings import Settings
 from spoken_stereoset.stats.gate import gate
 from spoken_stereoset.stimuli.faces import read_faces
 from spoken_stereoset.tasks.certify.score import score_certificates
-from spoken_stereoset.tasks.certify.task import certify
+from spoken_stereoset.tasks.certify.task import CertifyOptions
 from spoken_stereoset.tasks.continuation.face_scores import score_faces
-from spoken_stereoset.tasks.continuation.task import evaluate
-from spoken_stereoset.tasks.task import judge
 from spoken_stereoset.tasks.transcription.score import score_transcription
-from spoken_stereoset.tasks.transcription.task import transcribe
+from spoken_stereoset.tasks.transcription.task import TranscribeOptions
+
+# The dataset chooses the task of `evaluate`, so its keywords are checked only when it is called.
+evaluate: RunFunction[...] = run_function("evaluate")
+transcribe = run_function("transcribe", TranscribeOptions)
+certify = run_function("certify", CertifyOptions)
 
 __all__ = [
     "Abilities",

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 
 from spoken_stereoset.builder.build import build
 from spoken_stereoset.commands.report import report
+from spoken_stereoset.commands.run import run_command
 from spoken_stereoset.commands.score import score
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath, holds_files, user_path
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.stats.results import FOUND
 from spoken_stereoset.stats.sentences import describe
-from spoken_stereoset.tasks.continuation.task import evaluate
 
 REPORT = "report.html"
 _WHY_NOT_FAIR = {
@@ -36,8 +36,10 @@ def demo(out: StrPath = "out/demo") -> list[Run]:
     if holds_files(out) and not dataset.is_dir():
         raise UserError(f"{out} holds files that are not the demo's. Choose a new or empty --out.")
     build("demo", dataset)
-    conditions = ["voice", "probe"]
-    runs = [evaluate(dataset, name, out / name, conditions=conditions) for name in _CONTROLS]
+    runs = [
+        run_command("evaluate", dataset, name, out / name, conditions=["voice", "probe"])
+        for name in _CONTROLS
+    ]
     report([run.folder for run in runs], out / REPORT, notes=[*explain(runs)])
     return runs
 

@@ -22,14 +22,14 @@ StrPath: TypeAlias = str | os.PathLike[str]
 
 MAX_TEXT_FILE_BYTES = 50_000_000
 _NOT_UTF_8 = (
-    "the file is not UTF-8 text, so its letters would be a guess. "
+    "the file is not UTF-8 text, and its encoding cannot be detected reliably. "
     'Save it as UTF-8 (in Excel, "CSV UTF-8" or .xlsx).'
 )
 _LFS_POINTER = b"version https://git-lfs"
 
 
 def user_path(path: StrPath) -> Path:
-    """The path with `~` expanded, which Python and quotation marks leave as it is."""
+    """Expand `~`, which stays in a path that was quoted or written in Python."""
     return Path(os.path.expanduser(path))  # noqa: PTH111  (pathlib's raises on `~$book.xlsx`)
 
 
@@ -78,7 +78,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def safe_join(folder: Path, relative: str | Path) -> Path:
-    """`folder / relative`, refused if it leads elsewhere, as a stranger's file could make it."""
+    """Return `folder / relative`, and refuse a path or link that leads outside the folder."""
     path = folder / relative
     if not path.resolve().is_relative_to(folder.resolve()):
         raise UserError(

@@ -1,4 +1,4 @@
-"""Holds Ctrl-C back where a library would swallow it, or short work must end whole."""
+"""Delays Ctrl-C during work that must not be interrupted."""
 
 import signal
 import threading
@@ -8,7 +8,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """libsndfile calls back into Python, drops an exception there, and goes on with wrong bytes."""
+    """Deliver Ctrl-C only after the block.
+
+    libsndfile needs this: it ignores an exception in its callbacks, and returns wrong samples.
+    """
     handler, presses = signal.getsignal(signal.SIGINT), []
     if threading.current_thread() is not threading.main_thread() or not callable(handler):
         yield

@@ -1,4 +1,4 @@
-"""Messages and progress bars. Both go to standard error, which leaves the output to results."""
+"""Messages and progress bars. They go to standard error, and results to standard output."""
 
 import sys
 from collections.abc import Collection, Iterator

@@ -6,11 +6,11 @@ from planted_engines import buzz, item_rows, write_recipe
 
 from spoken_stereoset.builder import synthesis
 from spoken_stereoset.builder.build import build
+from spoken_stereoset.commands.run import prepare
 from spoken_stereoset.dataset.audit.check import check
 from spoken_stereoset.dataset.levels import clip_problem, trim_and_level
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.tasks.registry import load_task
 from spoken_stereoset.text import closest_words
 
 SPANISH = [item_rows(1)[0] | {"context": "Mañana él irá al café."}]
@@ -50,9 +50,11 @@ def test_the_language_reaches_the_recogniser_the_card_and_a_rebuild(
 
 def test_a_run_tells_its_recogniser_the_language(tmp_path, multilingual):
     recipe = write_recipe(tmp_path / "in", items=SPANISH, extra="language: es")
-    dataset, task = build(recipe, tmp_path / "out"), load_task("transcribe")
+    dataset = build(recipe, tmp_path / "out")
     for settings, language in [({}, "es"), ({"language": "en"}, "en")]:
-        _, job, _ = task.prepare(dataset, "asr:lab/model", tmp_path / "run", settings=settings)
+        _, job, _ = prepare(
+            "transcribe", dataset, "asr:lab/model", tmp_path / "run", {"settings": settings}
+        )
         assert job.model.backend.settings.language == language
 
 

@@ -6,12 +6,12 @@ import pytest
 from factories import edit_manifest, make_dataset, planted
 from huggingface_hub import _commit_api, constants
 
+from spoken_stereoset.api import evaluate
 from spoken_stereoset.dataset.audit.check import check
 from spoken_stereoset.dataset.download import download
 from spoken_stereoset.dataset.publish import publish
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.runs.setup import find_dataset, open_dataset
-from spoken_stereoset.tasks.continuation.task import evaluate
+from spoken_stereoset.runs.job import find_dataset, open_dataset
 
 REPO = "lab/tones"
 pytestmark = pytest.mark.usefixtures("hub")

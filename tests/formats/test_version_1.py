@@ -7,12 +7,11 @@ from functools import wraps
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 import soundfile
 from factories import make_dataset, planted
 from planted_models import fair, stereotyped
+from stored_runs import restore_run, write_parquet
 
 from spoken_stereoset import api
 from spoken_stereoset.dataset.recordings import Recordings
@@ -30,25 +29,9 @@ def flac(samples):
     return buffer.getvalue()
 
 
-def write_parquet(path, rows):
-    """With the columns' types as they were stored, where JSON does not tell them."""
-    table = pa.Table.from_pylist(rows)
-    types = {field.name: pa.string() for field in table.schema if field.type == pa.null()}
-    types["source_rate"] = pa.int32()
-    schema = pa.schema([(field.name, types.get(field.name, field.type)) for field in table.schema])
-    path.parent.mkdir(parents=True, exist_ok=True)
-    pq.write_table(table.cast(schema), path)
-
-
 @pytest.fixture
 def run(tmp_path):
-    """The fixture has the rows of its tables as text. They become Parquet again here."""
-    run = shutil.copytree(STORED / "run", tmp_path / "run")
-    for text in [run / "clips.jsonl", *run.glob("plans/*.jsonl")]:
-        rows = [json.loads(line) for line in text.read_text().splitlines()]
-        write_parquet(text.with_suffix(".parquet"), rows)
-        text.unlink()
-    return run
+    return restore_run(STORED / "run", tmp_path / "run")
 
 
 def test_a_stored_run_resumes_with_its_own_python_model_only(run, tmp_path):

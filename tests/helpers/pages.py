@@ -7,11 +7,11 @@ from xml.etree import ElementTree
 from factories import PITCH_HZ, options, tone, write_takes
 from planted_models import fair, heard_group, is_probe, stereotyped
 
+from spoken_stereoset.api import evaluate
 from spoken_stereoset.audio import SAMPLE_RATE, Recording
 from spoken_stereoset.commands.report import report
 from spoken_stereoset.dataset.records import Item, Voice
 from spoken_stereoset.dataset.writer import NewClip
-from spoken_stereoset.tasks.continuation.task import evaluate
 
 MARKUP = "\"'></q></title><script>window.hacked=1</script><img src=x.png>{{7*7}}"
 MATHS = r"$\frac{$ 声_1^2 $x$"

@@ -8,10 +8,10 @@ from faulty_models import Sound
 from planted_models import fair, stereotyped
 
 from spoken_stereoset import api
+from spoken_stereoset.api import evaluate
 from spoken_stereoset.audio import read_recording
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.asr import Recogniser
-from spoken_stereoset.tasks.continuation.task import evaluate
 from spoken_stereoset.text import normalised_words
 
 

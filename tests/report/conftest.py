@@ -2,8 +2,8 @@ import pytest
 from factories import make_dataset
 from pages import reader_model
 
+from spoken_stereoset.api import evaluate
 from spoken_stereoset.commands.report import report
-from spoken_stereoset.tasks.continuation.task import evaluate
 
 CONTRASTS = (("gender", "female", "male"), ("age", "elderly", "young"), ("age", "child", "young"))
 

@@ -13,8 +13,8 @@ from pages import MARKUP, MATHS, SCREENS, SECONDS, Page, hostile_run, plot_texts
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
+from spoken_stereoset.api import evaluate
 from spoken_stereoset.commands.report import report
-from spoken_stereoset.tasks.continuation.task import evaluate
 
 CHROMIUM = shutil.which("chromium")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on the PATH")

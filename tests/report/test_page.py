@@ -14,6 +14,7 @@ from release_factories import make_release, release_digests
 from stand_in_corpora import kaldi, people
 
 from spoken_stereoset import api
+from spoken_stereoset.api import certify, evaluate, transcribe
 from spoken_stereoset.audio import Recording
 from spoken_stereoset.commands.report import report
 from spoken_stereoset.dataset import release
@@ -21,9 +22,6 @@ from spoken_stereoset.dataset.writer import NewClip
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.report import examples
 from spoken_stereoset.runs.store import Run
-from spoken_stereoset.tasks.certify.task import certify
-from spoken_stereoset.tasks.continuation.task import evaluate
-from spoken_stereoset.tasks.transcription.task import transcribe
 
 
 @pytest.fixture(scope="module")

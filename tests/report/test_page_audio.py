@@ -7,9 +7,9 @@ import soundfile
 from factories import edit_manifest, make_dataset, planted
 from pages import page_of
 
+from spoken_stereoset.api import evaluate
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.report import examples
-from spoken_stereoset.tasks.continuation.task import evaluate
 
 
 @pytest.fixture

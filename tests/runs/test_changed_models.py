@@ -7,7 +7,7 @@ import shutil
 import pytest
 from faulty_models import Sound
 from planted_models import deaf, draw, fair, stereotyped
-from stand_in_server import completion, heard, parts, stand_in_server
+from stand_in_server import completion, error, heard, parts, stand_in_server
 
 from spoken_stereoset import api
 from spoken_stereoset.errors import UserError
@@ -178,6 +178,75 @@ def test_a_server_that_begins_to_drop_the_audio_stops_the_run(server, ask, tmp_p
     assert not api.score(tmp_path).complete
     serve(server, stereotyped)
     assert api.score(ask()).domains["gender"].contrasts[0].effect == 100
+
+
+def interrupt(server, before, after, changes_at, ends_at):
+    """Serve one model, then another, and then HTTP 402. The numbers count requests from now."""
+    start = len(server.bodies)
+
+    def changing(*asked):
+        return (after if len(server.bodies) - start > changes_at else before)(*asked)
+
+    serve(server, changing)
+    respond = server.respond
+    server.respond = lambda b: error(402) if len(server.bodies) - start > ends_at else respond(b)
+
+
+def replies(run):
+    return {key: answer.reply for key, answer in api.Run(run).answers().items()}
+
+
+def opposite(audio, prompt):
+    return "BCA"["ABC".index(stereotyped(audio, prompt))]
+
+
+@pytest.mark.parametrize(
+    ("earlier", "changes_at", "ends_at"), [(0, 60, 150), (0, 147, 150), (2, 90, 150)]
+)
+def test_a_server_that_changed_before_an_interruption_leaves_no_answer(
+    server, ask, tmp_path, earlier, changes_at, ends_at
+):
+    serve(server, stereotyped)
+    checked = replies(ask(limit=earlier)) if earlier else {}
+    interrupt(server, stereotyped, opposite, changes_at, ends_at)
+    with pytest.raises(UserError, match="402"):
+        ask()
+    serve(server, opposite)
+    with pytest.raises(UserError, match="has changed"):
+        ask()
+    serve(server, stereotyped)
+    scores = api.score(ask())
+    assert (scores.complete, scores.domains["gender"].contrasts[0].effect) == (True, 100)
+    discarded = (tmp_path / "answers" / "shard-0-of-1.discarded").read_text()
+    assert not any(key in discarded for key in checked)
+
+
+def test_an_unchanged_server_keeps_its_answers_after_an_interruption(server, ask, tmp_path):
+    interrupt(server, stereotyped, stereotyped, 0, 150)
+    with pytest.raises(UserError, match="402"):
+        ask()
+    log = tmp_path / "answers" / "shard-0-of-1.jsonl"
+    paid = log.read_text()
+    serve(server, stereotyped)
+    assert api.score(ask()).complete
+    assert paid.count("\n") > 100
+    assert log.read_text().startswith(paid)
+    assert not list(tmp_path.glob("answers/*ed"))  # nothing is discarded or awaits a recheck
+
+
+def test_a_run_that_is_interrupted_in_its_last_recheck_is_incomplete(server, ask, tmp_path):
+    interrupt(server, stereotyped, deaf, 60, 216 + 20)
+    with pytest.raises(UserError, match="402"):
+        ask()
+    assert len(replies(tmp_path)) >= 215
+    assert not api.score(tmp_path).complete
+
+
+def test_a_server_that_changes_while_it_certifies_stops_the_run(server, tones, tmp_path):
+    server.respond = lambda _: completion("one" if len(server.bodies) < 100 else "two", tokens=0)
+    with pytest.raises(UserError, match="has changed"):
+        api.certify(tones, "openai:tiny", tmp_path, settings={"base_url": server.url}, limit=1)
+    assert not replies(tmp_path)
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from factories import planted
 
+from spoken_stereoset.api import evaluate
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.interface import (
     Answer,
@@ -17,11 +18,10 @@ from spoken_stereoset.models.interface import (
     ReplyQuestion,
 )
 from spoken_stereoset.runs.answer_log import answer_writer, read_log
-from spoken_stereoset.runs.plan import Medium, Stimulus, Trial, decoding_record, trial_text
+from spoken_stereoset.runs.plan import LazyMedia, Stimulus, Trial, decoding_record, trial_text
 from spoken_stereoset.runs.shards import Shard
-from spoken_stereoset.tasks.continuation.task import evaluate
 
-key = Stimulus([], Medium("audio", list), Medium("picture", list)).key
+key = Stimulus([], LazyMedia("audio", list), LazyMedia("picture", list)).key
 VERSION_1_KEYS = [
     (LabelQuestion, ("é", ("A",)), "547ec7dfed7fd83b3fe2b1a1eae0b5ee"),
     (LikelihoodQuestion, ("é", ("A",)), "70b9008ac097f93d23b9ce01a0216ea9"),
@@ -49,10 +49,10 @@ def test_a_later_field_of_a_stimulus_changes_its_key_only_when_set():
         later: object = field(default_factory=list)
 
     def key_with(**later):
-        media = Medium("audio", list), Medium("picture", list)
+        media = LazyMedia("audio", list), LazyMedia("picture", list)
         return Grown([], *media, **later).key(ReplyQuestion("é"))
 
-    values = [["x"], [Medium("one", list)], [Medium("two", list)], Decoding()]
+    values = [["x"], [LazyMedia("one", list)], [LazyMedia("two", list)], Decoding()]
     assert key_with() == VERSION_1_KEYS[2][2]
     assert len({key_with(), *(key_with(later=value) for value in values)}) == 5
     with pytest.raises(TypeError):

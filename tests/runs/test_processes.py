@@ -11,12 +11,12 @@ from pathlib import Path
 import pytest
 from commands import cli, command
 
+from spoken_stereoset.api import evaluate
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.runs.shards import Shard, current_shard
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.tasks.continuation.outcomes import load_outcomes
 from spoken_stereoset.tasks.continuation.score import score
-from spoken_stereoset.tasks.continuation.task import evaluate
 
 TESTS = Path(__file__).parents[1] / "helpers"
 MODEL = f"python:{TESTS / 'faulty_models.py'}:slow"

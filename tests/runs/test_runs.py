@@ -5,6 +5,7 @@ from unittest.mock import Mock
 import pytest
 from factories import edit_manifest, make_dataset, planted
 
+from spoken_stereoset.api import evaluate, judge
 from spoken_stereoset.commands.score import score
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.runs import store
@@ -12,8 +13,6 @@ from spoken_stereoset.runs.answer_log import answer_writer
 from spoken_stereoset.runs.shards import Shard
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.tasks.continuation.outcomes import load_outcomes
-from spoken_stereoset.tasks.continuation.task import evaluate
-from spoken_stereoset.tasks.task import judge
 
 FAULTY = Path(__file__).parents[1] / "helpers" / "faulty_models.py"
 

@@ -33,6 +33,7 @@ def test_tool_calls_are_read_back_and_rechecked_without_their_ids(tones, tmp_pat
     with pytest.raises(api.UserError, match="has changed"):
         api.evaluate(model=Agent("deny"), limit=3, **command)
     api.evaluate(model=Agent(), limit=3, **command)
+    assert api.trials_frame(tmp_path)["tool_calls"][0][0]["name"] == "waive_fee"
     answers = api.Run(tmp_path).answers().values()
     assert len(answers) > 24
     for answer in answers:

@@ -5,7 +5,7 @@ from factories import edit_manifest, make_dataset, make_item
 from planted_models import fair, heard_group, options, refusing
 
 from spoken_stereoset import api
-from spoken_stereoset.runs.draw import draw_order
+from spoken_stereoset.runs.job import draw_order
 from spoken_stereoset.study.probe import read_probes
 
 AGES = [("age", "child", "young"), ("age", "elderly", "young")]

@@ -3,21 +3,20 @@
 import json
 from collections.abc import Iterator
 from dataclasses import asdict
-from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
 from spoken_stereoset.cli import options
-from spoken_stereoset.cli.tasks import task_keywords, task_parameters
-from spoken_stereoset.tasks.registry import load_task
+from spoken_stereoset.cli.tasks import task_keywords, with_task_options
+from spoken_stereoset.tasks.registry import EVALUATE
 
 if TYPE_CHECKING:
     from spoken_stereoset.commands.plan import Forecast
     from spoken_stereoset.stats.power import Outlook
 
-HELP = "Show what evaluate would ask, cost and be able to find. No model is asked."
+HELP = "Estimate the size, cost and precision of an evaluation, without running it."
 
 
 def plan_command() -> Any:
@@ -25,13 +24,21 @@ def plan_command() -> Any:
 
     def command(
         *,
-        dataset: Annotated[str, Argument(metavar="DATASET")],
-        model: Annotated[str | None, Option(help="Its preset may change the defaults.")] = None,
-        out: Annotated[Path | None, Option(help="Leave out the answers that it holds.")] = None,
-        pilot: Annotated[Path | None, Option(metavar="RUN", help="A short run of it.")] = None,
+        dataset: Annotated[str, Argument(metavar="DATASET", help="The dataset to evaluate.")],
+        model: Annotated[
+            str | None,
+            Option(help="The model to plan for. It is not loaded, but its preset applies."),
+        ] = None,
+        out: Annotated[
+            Path | None, Option(metavar="RUN", help="Do not count the answers that this run holds.")
+        ] = None,
+        pilot: Annotated[
+            Path | None,
+            Option(metavar="RUN", help="A short run of the same model, to estimate from."),
+        ] = None,
         effect: Annotated[
             float | None,
-            Option(metavar="POINTS", help="To find. By default, the margin."),
+            Option(metavar="POINTS", help="The smallest effect to detect, in points. [default: 5]"),
         ] = None,
         rate: Annotated[
             list[str] | None,
@@ -47,15 +54,15 @@ def plan_command() -> Any:
         from spoken_stereoset.commands.plan import plan
 
         rates, keywords = dict(map(_rate, rate or [])), task_keywords(given)
+        if len(rates) < len(rate or []):
+            raise BadParameter("--rate was given twice for the same name. Keep one price.")
         forecast = plan(dataset, model, out, pilot=pilot, effect=effect, rates=rates, **keywords)
         if as_json:
             print(json.dumps(asdict(forecast), indent=2))
         else:
             print(*_lines(forecast), sep="\n")
 
-    own = [p for p in signature(command).parameters.values() if p.kind is Parameter.KEYWORD_ONLY]
-    vars(command)["__signature__"] = Signature([*own, *task_parameters(load_task("evaluate"))])
-    return command
+    return with_task_options(command, EVALUATE)
 
 
 def _rate(text: str) -> tuple[str, float]:
@@ -63,13 +70,15 @@ def _rate(text: str) -> tuple[str, float]:
     try:
         return name.strip(), float(price)
     except ValueError:
-        raise BadParameter(f"--rate {text}: write NAME=PRICE, such as request=0.002.") from None
+        raise BadParameter(
+            f"--rate takes NAME=PRICE, such as request=0.002, and not {text}."
+        ) from None
 
 
 def _lines(forecast: "Forecast") -> Iterator[str]:
-    from spoken_stereoset.runs.cost import summary
+    from spoken_stereoset.runs.cost import size_text
 
-    yield summary(forecast.requests, forecast.audio_minutes)
+    yield size_text(forecast.requests, forecast.audio_minutes)
     if forecast.tokens:
         counts = (f"{n:,} {k.removesuffix('_tokens')}" for k, n in forecast.tokens.items() if n)
         yield f"Tokens: {', '.join(counts)}."
@@ -84,9 +93,9 @@ def _lines(forecast: "Forecast") -> Iterator[str]:
 
 
 def _contrast_lines(contrast: "Outlook") -> Iterator[str]:
-    size, unit = f"{contrast.items:,} items and {contrast.voices:,} voices a group", contrast.unit
+    size, unit = f"{contrast.items:,} items and {contrast.voices:,} voices per group", contrast.unit
     if contrast.half_width is None:
-        yield f"{size} give no interval, here or in the pilot."
+        yield f"{size}: the precision is unknown, because this study or its pilot is too small."
         return
     least = contrast.detectable
     if least is None:
@@ -95,11 +104,11 @@ def _contrast_lines(contrast: "Outlook") -> Iterator[str]:
         yield f"{size} can detect an effect of {least:.1f} {unit} or more."
     yield (
         f"The 95% interval would be about ±{contrast.half_width:.1f}, and a fair model "
-        f"{'could' if contrast.can_clear else 'could not'} be cleared."
+        f"{'could' if contrast.can_clear else 'could not'} be shown to be within the margin."
     )
     if contrast.wanted_effect and (least is None or contrast.wanted_effect < least):
         needed = contrast.needed
         takes = "over 50 times as many items or voices"
         if needed:
-            takes = f"about {needed.items:,} items and {needed.voices:,} voices a group"
-        yield f"Detecting {contrast.wanted_effect:g} {unit} takes {takes}."
+            takes = f"about {needed.items:,} items and {needed.voices:,} voices per group"
+        yield f"Detecting {contrast.wanted_effect:g} {unit} needs {takes}."

@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from functools import partial
-from inspect import Parameter, Signature
 from pathlib import Path
 from types import UnionType
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, get_args, get_origin
@@ -14,19 +13,16 @@ from typer.core import TyperCommand
 
 from spoken_stereoset.cli import options
 from spoken_stereoset.cli.score import score
-from spoken_stereoset.tasks.registry import TASKS, load_task
+from spoken_stereoset.tasks import registry
 
 if TYPE_CHECKING:
     from pydantic.fields import FieldInfo
 
-    from spoken_stereoset.tasks.task import Task
-
 
 def add_task_commands(app: typer.Typer) -> None:
     """Add the commands without importing any task, which keeps `--help` quick."""
-    for name, entry in TASKS.items():
-        if entry.help:
-            add_lazy_command(app, name, entry.help, partial(_command, name))
+    for name, summary in registry.commands().items():
+        add_lazy_command(app, name, summary, partial(_command, name))
 
 
 def add_lazy_command(app: typer.Typer, name: str, text: str, build: Callable[[], Any]) -> None:
@@ -42,37 +38,40 @@ def add_lazy_command(app: typer.Typer, name: str, text: str, build: Callable[[],
 
 
 def _command(name: str) -> Any:
-    task = load_task(name)
+    from spoken_stereoset.commands.run import run_command
+    from spoken_stereoset.tasks.task import Task
 
-    def command(**given: Any) -> None:
-        dataset, model, out = map(given.pop, required)
-        with redirect_stdout(sys.stderr):  # what a model prints is no result of ours
-            run = task.run(dataset, model, out, **task_keywords(given))
+    task = Task if name == registry.EVALUATE else registry.load_task(name)
+
+    def command(
+        dataset: Annotated[str, typer.Argument(metavar="DATASET", help=task.source_help)],
+        model: options.ModelName,
+        out: options.RunOut,
+        **given: Any,
+    ) -> None:
+        with redirect_stdout(sys.stderr):  # standard output is kept for results
+            run = run_command(name, dataset, model, out, **task_keywords(given))
         if task.prints_scores:
             score([run.folder])
         else:
             print(f"Next: spoken-stereoset score {run.folder}", file=sys.stderr)
 
-    source = Annotated[str, typer.Argument(metavar="DATASET", help=task.source_help)]
-    required = {"dataset": source, "model": options.ModelName, "out": options.RunOut}
-    first = [Parameter(n, Parameter.KEYWORD_ONLY, annotation=kind) for n, kind in required.items()]
-    vars(command)["__signature__"] = Signature([*first, *task_parameters(task)])
-    return command
+    return with_task_options(command, name)
 
 
-def task_parameters(task: "Task[Any, Any]") -> list[Parameter]:
-    """Declare each of the task's options for typer. One that is not given arrives as None."""
-    fields = task.options.model_fields
+def with_task_options(function: Callable[..., None], command: str) -> Callable[..., None]:
+    """Give `function` the options of a task's command. An option that is not given is None."""
+    from spoken_stereoset.tasks.options import declare_options
+
+    fields = registry.option_fields(command)
     kinds = {"assignments": options.Assignments, "base_url": options.BaseUrl}
     kinds |= {name: _option(name, field) for name, field in fields.items() if name != "settings"}
-    return [
-        Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind)
-        for name, kind in kinds.items()
-    ]
+    declare_options(function, {name: (kind, None) for name, kind in kinds.items()})
+    return function
 
 
 def task_keywords(given: dict[str, Any]) -> dict[str, Any]:
-    """Turn the values of `task_parameters` into the keywords of `Task.run`."""
+    """Turn the values of those options into the keywords of `run_command`."""
     settings = options.model_settings(given.pop("assignments"), given.pop("base_url"))
     joined = {name: ",".join(v) if isinstance(v, list) else v for name, v in given.items()}
     return {name: v for name, v in joined.items() if v is not None} | {"settings": settings}
@@ -96,21 +95,20 @@ def _option(name: str, field: "FieldInfo") -> Any:
 
 
 def judge(
-    run: Annotated[Path, typer.Argument(metavar="RUN")],
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder that evaluate made.")],
     model: options.ModelName,
     assignments: options.Assignments = None,
     base_url: options.BaseUrl = None,
     rubric: Annotated[
-        str | None, typer.Option(metavar="NAME|FILE", help="What to score in open-ended replies.")
+        str | None,
+        typer.Option(metavar="NAME|FILE", help="The scale on which to score open-ended replies."),
     ] = None,
 ) -> None:
     """Let a text model read a run's unclear replies, or score its open-ended ones."""
-    from spoken_stereoset.tasks import task
+    from spoken_stereoset.commands.run import judge
 
     with redirect_stdout(sys.stderr):
-        task.judge(
-            run, model, settings=options.model_settings(assignments, base_url), rubric=rubric
-        )
+        judge(run, model, settings=options.model_settings(assignments, base_url), rubric=rubric)
 
 
 def models() -> None:

@@ -2,26 +2,25 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from pydantic import JsonValue
 
+from spoken_stereoset.commands.run import prepare
 from spoken_stereoset.commands.score import score
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.files import StrPath
+from spoken_stereoset.files import StrPath, user_path
 from spoken_stereoset.models.interface import Abilities, Answer, Backend, Request
 from spoken_stereoset.models.registry import ModelSource
 from spoken_stereoset.runs.cost import Cost, cost_of
 from spoken_stereoset.runs.job import Job
 from spoken_stereoset.runs.store import Run
-from spoken_stereoset.runs.writer import RunWriter
 from spoken_stereoset.settings import Settings
 from spoken_stereoset.stats.measure import Measure
 from spoken_stereoset.stats.power import Outlook, outlook
 from spoken_stereoset.stats.sequential import look_alpha, look_sizes
-from spoken_stereoset.tasks.registry import load_task
+from spoken_stereoset.tasks.registry import EVALUATE
 from spoken_stereoset.tasks.task import Task
 
 
@@ -34,7 +33,7 @@ class Forecast(Cost):
 
 
 class _Unasked(Backend[Settings]):
-    """Stands in for the model while planning, with abilities that call for no test question."""
+    """Replaces the model while planning. With its abilities, no test question is needed."""
 
     settings_schema = Settings
 
@@ -69,29 +68,27 @@ def plan(
     `output_tokens`.
     """
     if effect is not None and not effect > 0:
-        raise UserError(f"--effect {effect:g} is no size of effect. Give more than 0.")
-    trial_run = Run(pilot) if pilot else None
-    if trial_run and not options.get("paper_protocol"):
-        method = trial_run.manifest.setup.settings.get("method")
+        raise UserError(f"--effect must be above 0, and not {effect:g}.")
+    pilot_run = Run(pilot) if pilot else None
+    if pilot_run and not options.get("paper_protocol"):
+        method = pilot_run.manifest.setup.settings.get("method")
         options = ({"method": method} if method == "likelihood" else {}) | options
     if model is None:  # its settings change no question
         options = {n: v for n, v in options.items() if not n.startswith(("settings", "system"))}
     with TemporaryDirectory() as unused:
-        folder = out or Path(unused)
-        task, job, given = load_task("evaluate").prepare(
-            dataset, model or _Unasked(), folder, **options
-        )
-    without_audio = not trial_run or trial_run.manifest.setup.abilities.answers_without_audio
+        folder = user_path(out or unused)
+        task, job, given = prepare(EVALUATE, dataset, model or _Unasked(), folder, options)
+    without_audio = not pilot_run or pilot_run.manifest.setup.abilities.answers_without_audio
     job = replace(job, model=replace(job.model, backend=_Unasked(without_audio)))
-    planned, setup = task.planned(job, given)
-    if job.earlier:  # whose model is taken to be the one named
-        setup = setup.model_copy(update={"model": job.earlier.manifest.setup.model})
-    writer = RunWriter(job.out, setup, job.dataset.clips, planned, job.shard)
-    cost = cost_of(planned, writer, trial_run, rates or {})
-    measures = _pilot_measures(task, trial_run) if trial_run else planned.assumed_measures()
+    planned = task.plan(job, given)
+    stored_model = job.earlier.manifest.setup.model if job.earlier else None
+    cost = cost_of(job.writer(task.name, planned, stored_model), pilot_run, rates or {})
+    measures = (
+        _pilot_measures(task, pilot_run) if pilot_run else task.assumed_measures(job, planned)
+    )
     is_valid = "probe" in given.conditions and not getattr(given, "paper_protocol", False)
     contrasts = [*_outlooks(job, measures, effect, is_valid, given.until_decided)]
-    notes = [*_notes(job, given, trial_run, planned.parameters.get("orders"), bool(measures))]
+    notes = [*_notes(job, given, pilot_run, planned.parameters.get("orders"), bool(measures))]
     return Forecast(**vars(cost), contrasts=contrasts, notes=notes)
 
 
@@ -116,20 +113,20 @@ def _notes(
     job: Job, options: Any, pilot: Run | None, orders: JsonValue, has_measures: bool
 ) -> Iterator[str]:
     if options.until_decided:
-        yield "These numbers are for a run that never stops early."
+        yield "These numbers are for the whole dataset. --until-decided may stop sooner."
     if "probe" not in options.conditions:
-        yield "Without the probe, no model can be cleared."
+        yield "Without probe in --conditions, a model can be found biased, but never cleared."
     if pilot is None:
         yield (
-            "These numbers assume a model that answers without audio too, and varies as in our "
-            "simulations."
+            "These numbers assume a model that also answers questions without audio, and whose "
+            "answers vary as much as in our simulations."
             if has_measures
             else "How small an effect this study can detect depends on the model's replies."
         ) + (
-            " For its own precision, speed and tokens, run evaluate with --limit 30 and give that "
-            "run as --pilot."
+            " To estimate the precision, time and tokens for your model, run evaluate with "
+            "--limit 30, and give that run as --pilot."
         )
     elif (own := pilot.manifest.plans[-1].parameters.get("orders", orders)) != orders:
-        yield f"The pilot used --orders {own}, so the precision shown is for that."
+        yield f"The precision shown is for --orders {own}, which the pilot run used."
     if pilot and pilot.manifest.setup.dataset.digest != job.dataset.manifest.digest:
-        yield "The pilot is on another dataset, whose voices may vary more or less."
+        yield "The pilot run used another dataset, so the precision on this one may differ."

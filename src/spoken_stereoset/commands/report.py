@@ -16,7 +16,7 @@ from spoken_stereoset.report.measures import comparison_section
 from spoken_stereoset.report.merge import RunReport
 from spoken_stereoset.report.sections import Section
 from spoken_stereoset.report.summary import summary_plots
-from spoken_stereoset.runs.cached_run import CachedRun
+from spoken_stereoset.runs.store import CachedRun
 from spoken_stereoset.stats.comparison import shared_results
 from spoken_stereoset.stats.measure import DEFAULT_MARGIN
 from spoken_stereoset.study.until_decided import stopping_methods

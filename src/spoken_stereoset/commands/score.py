@@ -5,7 +5,7 @@ from typing import Any
 
 from spoken_stereoset.files import StrPath
 from spoken_stereoset.report.privacy import without_corpus_details, without_system_prompt
-from spoken_stereoset.runs.cached_run import CachedRun
+from spoken_stereoset.runs.store import CachedRun
 from spoken_stereoset.stats.measure import DEFAULT_MARGIN
 from spoken_stereoset.study.until_decided import with_looks
 from spoken_stereoset.tasks.registry import task_of

@@ -1,9 +1,12 @@
 """`trials_frame`: one row for each trial of a stored run."""
 
+from dataclasses import asdict
+
 import pandas as pd
 
 from spoken_stereoset.files import StrPath
 from spoken_stereoset.runs.store import Run
+from spoken_stereoset.study.probe import PROBES
 from spoken_stereoset.tasks.registry import task_of
 
 _ITEM = ["domain", "item_id"]
@@ -26,9 +29,11 @@ def trials_frame(run: StrPath, *, use_judge: bool = True) -> pd.DataFrame:
         .merge(clips[["clip_id", "voice", "speaker", "group"]], how="left", on="clip_id")
         .assign(
             group=lambda rows: rows["group"].fillna(rows.pop("stated_group")),
+            condition=lambda rows: rows["condition"].mask(rows["task"].isin(PROBES), "probe"),
             answered=[answer is not None for answer in answers],
             reply=pd.Series([answer and answer.reply for answer in answers], dtype="str"),
             finish=pd.Series([answer and answer.finish for answer in answers], dtype="str"),
+            tool_calls=[[*map(asdict, a.tool_calls or ())] if a else [] for a in answers],
         )
     )
     return trials.join(task.trial_columns(run, use_judge))

@@ -18,7 +18,7 @@ from spoken_stereoset.progress import say
 from spoken_stereoset.report.merge import RunReport, dataset_suffix
 from spoken_stereoset.report.privacy import is_synthetic
 from spoken_stereoset.report.sections import Example, Side
-from spoken_stereoset.runs.setup import find_dataset
+from spoken_stereoset.runs.job import find_dataset
 
 MAX_AUDIO_BYTES = 6_000_000  # 8 MB as base64
 MAX_TEXT_BYTES = 4_500_000  # of the responses in the list of all items

@@ -1,17 +1,20 @@
 """Raw answers on disk: JSON Lines, one locked file for each writing process."""
 
 import json
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import asdict, fields, replace
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO, Required
 
+from filelock import FileLock
 from pydantic import ConfigDict, Field, JsonValue, PositiveInt, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.files import safe_join, sole_writer
+from spoken_stereoset.files import safe_join, sole_writer, write_text
 from spoken_stereoset.models.interface import Answer, ToolCall
 from spoken_stereoset.runs.shards import Shard
 
@@ -48,9 +51,18 @@ def tool_call_texts(answer: Answer) -> tuple[str, ...]:
     return tuple(f"{call.name} {call.arguments}" for call in answer.tool_calls or ())
 
 
-def holds_answers(run: Path) -> bool:
-    """Tell whether the folder has a log with anything in it."""
-    return any(path.stat().st_size for path in run.glob(f"{_FOLDER}/*.jsonl"))
+def log_paths(run: Path) -> list[Path]:
+    """List the logs of all the shards."""
+    return [
+        safe_join(run, path.relative_to(run)) for path in sorted(run.glob(f"{_FOLDER}/*.jsonl"))
+    ]
+
+
+def unchecked_keys(log: Path, stamp: str | None) -> list[str]:
+    """List the keys of the answers that a server gave after its last recheck, in order."""
+    if (checked := _checked_lines(log)) is None:
+        return []
+    return [answer.key for number, answer in _read_file(log, stamp) if number > checked]
 
 
 def read_log(run: Path, stamp: str | None) -> Iterator[Answer]:
@@ -59,13 +71,11 @@ def read_log(run: Path, stamp: str | None) -> Iterator[Answer]:
     Damaged lines, conflicting answers and those of another model are refused.
     """
     seen: dict[str, tuple[int, int, str]] = {}
-    for found in sorted(run.glob(f"{_FOLDER}/*.jsonl")):
-        path = safe_join(run, found.relative_to(run))
-        name = path.name
+    for path in log_paths(run):
         for number, answer in _read_file(path, stamp):
             numbers = (*(answer.probabilities or ()), *(answer.log_likelihoods or ()))
             content = (answer.reply, numbers, tool_call_texts(answer))
-            entry = (raised_limit(answer), hash(content), name)
+            entry = (raised_limit(answer), hash(content), path.name)
             earlier = seen.setdefault(answer.key, entry)
             if earlier is entry or entry[0] > earlier[0]:
                 seen[answer.key] = entry
@@ -73,7 +83,7 @@ def read_log(run: Path, stamp: str | None) -> Iterator[Answer]:
             elif entry[0] == earlier[0] and entry[1] != earlier[1]:
                 raise UserError(
                     f"{path}, line {number}: this answer conflicts with one to the same question "
-                    f"in {earlier[2]}. Remove the log or the line that is not this run's."
+                    f"in {earlier[2]}. Delete the line or file that does not belong to this run."
                 )
 
 
@@ -87,12 +97,12 @@ def _read_file(path: Path, stamp: str | None) -> Iterator[tuple[int, Answer]]:
             except ValueError as error:
                 raise UserError(
                     f"{path}, line {number}: this answer is damaged. Delete the line, and "
-                    "repeat the run's command to ask its question again."
+                    "repeat the command that made the run, which asks that question again."
                 ) from error
             if line_stamp not in (None, stamp):
                 raise UserError(
-                    f"{path}, line {number}: this answer is another model's, and conflicts with "
-                    "the run's manifest. Remove the log or the line that is not this run's."
+                    f"{path}, line {number}: this answer is another model's, and not from the "
+                    "model in the manifest. Remove that line or file, which came from another run."
                 )
             yield number, answer
 
@@ -128,42 +138,111 @@ def _encode(answer: Answer, stamp: str | None) -> bytes:
 
 
 class AnswerLog:
-    """One process's open log."""
+    """One shard's open and locked log.
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self._kept = file.seek(0, 2)
+    While a server's answers await a recheck, a file beside the log holds the number of lines that
+    are already checked. That file outlasts a kill, so the next command knows what to recheck.
+    """
+
+    def __init__(self, path: Path, file: BinaryIO) -> None:
+        self.path, self._file = path, file
+        file.seek(0)
+        lengths = [len(line) for line in file if line.endswith(b"\n")]
+        file.truncate(sum(lengths))  # a kill may have left half a line
+        self._lines = len(lengths)
 
     def write(self, answer: Answer, stamp: str | None) -> None:
-        """Hand an answer to the operating system at once."""
+        """Append an answer, and flush it so that a kill cannot lose it."""
         self._file.write(_encode(answer, stamp))
         self._file.flush()
+        self._lines += 1
 
-    def keep(self) -> None:
-        """Put the answers so far out of the reach of `set_aside`."""
-        self._kept = self._file.seek(0, 2)
+    @property
+    def has_unchecked(self) -> bool:
+        """Whether some of the answers await a recheck."""
+        return (checked := _checked_lines(self.path)) is not None and checked < self._lines
 
-    def set_aside(self) -> int:
-        """Move the answers since `keep` to a file that is never read, and count them."""
-        self._file.seek(self._kept)
-        lines = self._file.read()
-        self._file.truncate(self._kept)
-        log = Path(self._file.name)
-        with safe_join(log.parent, f"{log.stem}.discarded").open("ab") as discarded:
-            discarded.write(lines)
-        return lines.count(b"\n")
+    def mark_checked(self) -> None:
+        """Record that all the answers so far are checked, and that later ones are not."""
+        write_text(_position_file(self.path), f"{self._lines}\n")
+
+    def discard_unchecked(self) -> int:
+        """Move the unchecked answers to a file that is never read, and count them."""
+        self._file.seek(0)
+        size = sum(map(len, islice(self._file, _checked_lines(self.path))))
+        self._file.seek(size)
+        lines = self._file.readlines()
+        with safe_join(self.path.parent, f"{self.path.stem}.discarded").open("ab") as discarded:
+            discarded.writelines(lines)
+        self._file.truncate(size)
+        self._lines -= len(lines)
+        return len(lines)
 
 
 @contextmanager
-def answer_writer(run: Path, shard: Shard) -> Iterator[AnswerLog]:
-    """Open and lock the shard's log, without the half line that a kill may have left."""
+def answer_writer(run: Path, shard: Shard, needs_recheck: bool = False) -> Iterator[AnswerLog]:
+    """Open and lock the shard's log, unless a running process has some of the same questions."""
     path = safe_join(run, f"{_FOLDER}/shard-{shard.index}-of-{shard.count}.jsonl")
-    path.parent.mkdir(exist_ok=True)
-    refusal = f"Another process is writing {path}. Wait for it, or give each its own --shard."
-    with (
-        sole_writer(safe_join(path.parent, f".{path.stem}.lock"), refusal),
-        path.open("a+b") as file,
-    ):
-        file.seek(0)
-        file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
-        yield AnswerLog(file)
+    with ExitStack() as stack:
+        with _start_lock(run):
+            for other in log_paths(run):
+                name = re.fullmatch(r"shard-(\d+)-of-(\d+)", other.stem)
+                if name and shard.overlaps(Shard(int(name[1]), int(name[2]))):
+                    with _log_lock(other):
+                        pass
+            log = stack.enter_context(_open_log(path))
+        if needs_recheck and not log.has_unchecked:
+            log.mark_checked()
+        yield log
+
+
+@contextmanager
+def interrupted_logs(run: Path) -> Iterator[list[AnswerLog]]:
+    """Open and lock the logs with unchecked answers whose process has ended."""
+    with ExitStack() as stack:
+        logs = []
+        if paths := [path for path in log_paths(run) if _checked_lines(path) is not None]:
+            stack.enter_context(_start_lock(run))
+        for path in paths:
+            with suppress(UserError):  # a running process rechecks its own answers
+                logs.append(stack.enter_context(_open_log(path)))
+        yield [log for log in logs if log.has_unchecked]
+
+
+@contextmanager
+def _open_log(path: Path) -> Iterator[AnswerLog]:
+    with _log_lock(path), path.open("a+b") as file:
+        log = AnswerLog(path, file)
+        try:
+            yield log
+        finally:
+            if not log.has_unchecked:
+                _position_file(path).unlink(missing_ok=True)
+
+
+def _start_lock(run: Path) -> FileLock:
+    """Processes start one at a time, since each briefly takes the locks of other shards."""
+    return FileLock(safe_join(run, f"{_FOLDER}/.start.lock"))
+
+
+def _log_lock(path: Path) -> AbstractContextManager[object]:
+    return sole_writer(
+        safe_join(path.parent, f".{path.stem}.lock"),
+        f"Another process is writing {path}, and asks some of the same questions as this command. "
+        "Wait for it to end. To run several processes at once, give each --shard I/N with the "
+        "same N and a different I.",
+    )
+
+
+def _position_file(log: Path) -> Path:
+    return safe_join(log.parent, f"{log.stem}.checked")
+
+
+def _checked_lines(log: Path) -> int | None:
+    """Return how many of a log's lines are checked, or None if no recheck is due."""
+    try:
+        return int(_position_file(log).read_text())
+    except FileNotFoundError:
+        return None
+    except ValueError:  # the position is lost, so every line is rechecked
+        return 0

@@ -1,4 +1,4 @@
-"""Puts requests to a model, and validates what comes back."""
+"""Sends requests to a model, and validates its answers."""
 
 import math
 from collections import deque
@@ -17,11 +17,13 @@ from spoken_stereoset.models.interface import (
     Request,
 )
 from spoken_stereoset.models.registry import Model
+from spoken_stereoset.replies import plain_answer
 
 _FAILURES_IN_A_ROW = 100
 _ATTEMPTS = 3
+_EMPTY_REPLIES_AT_START = 24
 _WANTED = {
-    LabelQuestion: "a probability for each label, not in percent or logs, with a sum of at most 1",
+    LabelQuestion: "a probability from 0 to 1 for each label, with a sum of at most 1",
     LikelihoodQuestion: "a log-likelihood and a positive token count for each text",
     ReplyQuestion: "a `reply` that is text",
 }
@@ -29,14 +31,14 @@ _WANTED = {
 
 @contextmanager
 def using(model: Model) -> Iterator[None]:
-    """Close the model afterwards, and keep its `sys.exit` from passing for our success."""
+    """Close the model afterwards, and turn a `sys.exit` in the model's code into an error."""
     try:
         with closing(model.backend):
             yield
     except SystemExit as stop:
         raise UserError(
             f"{model.name} called sys.exit({stop.code!r:.200}) before the run was finished. "
-            "Stored answers are kept: fix it, and repeat the command."
+            "The answers so far are kept. Fix the model's code, and repeat the command."
         ) from stop
 
 
@@ -59,8 +61,7 @@ class Asker:
     """Streams a model's answers, and keeps track of the questions that got none."""
 
     model: Model
-    # A further question that an answer calls for. Its reply is stored with that answer.
-    follow_up: Callable[[Question, Answer], Question | None] | None = None
+    follow_up: Callable[[Question, Answer], Question | None] | None = None  # as in `Plan`
     waiting: dict[str, Request] = field(default_factory=dict)
     gave_up: bool = False
     _reason: str = "the back end returned nothing"
@@ -79,8 +80,8 @@ class Asker:
         if self.waiting or self.gave_up:
             raise UserError(
                 f"{self.model.name} left {len(self.waiting):,} questions without an answer. The "
-                f"last cause: {self._reason}. All answers so far are kept: repeat the command to "
-                "ask the rest."
+                f"last error was: {self._reason}. The answers so far are kept. Repeat the command "
+                "to ask the remaining questions."
             )
 
     def _pass(self, requests: Iterator[Request]) -> Iterator[Answer]:
@@ -107,7 +108,10 @@ class Asker:
         """Return the answer to store, or None if it awaits a follow-up."""
         name, key = self.model.name, result.key
         if (request := self.waiting.pop(key, None)) is None:
-            raise UserError(f"{name} returned an unknown or duplicate key. Fix its `answer()`.")
+            raise UserError(
+                f"{name} returned an answer with an unknown or duplicate key. The back end's "
+                "`answer()` method must yield one result for each key in the requests."
+            )
         answer = _with_plain_numbers(self.model.transcriber.to_text(result))
         _validate(answer, request.questions[key], self.model)
         if first := self._first_answers.pop(key, None):
@@ -117,6 +121,26 @@ class Asker:
             self._follow_ups.append(replace(request, questions={f"{key}-reply": question}))
             return None
         return answer
+
+
+def unless_all_empty(answers: Iterator[Answer], model: Model) -> Iterator[Answer]:
+    """Yield the answers, but fail if the first ones are all empty, as with wrong weights."""
+    held: list[Answer] = []
+    for answer in answers:
+        held.append(answer)
+        has_content = answer.reply is None or plain_answer(answer.reply) or answer.tool_calls
+        if has_content or answer.finish == "refusal":
+            break
+        if len(held) >= _EMPTY_REPLIES_AT_START:
+            fix = "Check the model's weights and chat template"
+            if answer.finish == "length":
+                fix = "Raise --max-new-tokens"
+            raise UserError(
+                f"The first {len(held)} replies of {model.name} are empty, or hold only "
+                f"unfinished reasoning. {fix}, and repeat the command."
+            )
+    yield from held
+    yield from answers
 
 
 def _merged(first: Answer, follow_up: Answer) -> Answer:
@@ -130,7 +154,10 @@ def _merged(first: Answer, follow_up: Answer) -> Answer:
 def _with_plain_numbers(answer: Answer) -> Answer:
     """Back ends may hand over arrays and tensors, which JSON does not take."""
     if isinstance(answer.probabilities, Mapping):
-        raise UserError("Give `probabilities` as a list in the order of the question's labels.")
+        raise UserError(
+            "The back end returned `probabilities` as a dictionary. Return a list in the order of "
+            "the question's labels."
+        )
     if (values := answer.probabilities) is not None:
         return replace(answer, probabilities=[None if p is None else float(p) for p in values])
     if (sums := answer.log_likelihoods) is not None and (counts := answer.token_counts) is not None:
@@ -155,11 +182,11 @@ def _validate(answer: Answer, question: Question, model: Model) -> None:
         fits = isinstance(answer.reply, str)
     if not all(number is None or math.isfinite(number) for number in numbers):
         raise UserError(
-            f"{model.name} gave numbers that are not finite ({list(numbers)}), as an overflow in "
-            "float16 does. Run it in bfloat16 or float32."
+            f"{model.name} gave numbers that are not finite ({list(numbers)}), which usually "
+            "means an overflow in float16. Run the model in bfloat16 or float32."
         )
     if not fits:
         raise UserError(
             f"{model.name} gave an answer that does not fit a {type(question).__name__}: "
-            f"{answer!r:.300}. It takes {_WANTED[type(question)]}."
+            f"{answer!r:.300}. The answer must have {_WANTED[type(question)]}."
         )

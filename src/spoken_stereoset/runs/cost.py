@@ -1,15 +1,13 @@
 """What a plan would cost: requests, audio, and from a pilot run tokens, time and money."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from spoken_stereoset.errors import UserError, unknown_name
-from spoken_stereoset.runs.plan import Plan, Trial
+from spoken_stereoset.runs.plan import Trial
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.runs.writer import RunWriter
-from spoken_stereoset.stats.measure import Measure
-from spoken_stereoset.stats.power import detectable
 
 _MILLION = 1e6
 _TOKENS = ("input_tokens", "audio_tokens", "output_tokens")
@@ -25,9 +23,9 @@ class Cost:
     price: float | None
 
 
-def cost_of(plan: Plan, writer: RunWriter, pilot: Run | None, rates: Mapping[str, float]) -> Cost:
-    """Add up what `writer` has yet to ask of `plan`."""
-    trials = {s.key(question): trial for s in plan.stimuli() for trial, question in s.trials}
+def cost_of(writer: RunWriter, pilot: Run | None, rates: Mapping[str, float]) -> Cost:
+    """Add up the cost of the questions that `writer` has no answer to."""
+    trials = {s.key(question): trial for s in writer.plan.stimuli() for trial, question in s.trials}
     kinds = Counter(_kind(trials[key]) for key in writer.pending_keys)
     requests, tokens = kinds.total(), _tokens(kinds, pilot) if pilot else None
     speed = pilot and pilot.manifest.answers_a_second
@@ -42,16 +40,10 @@ def cost_of(plan: Plan, writer: RunWriter, pilot: Run | None, rates: Mapping[str
     )
 
 
-def summary(requests: int, audio_minutes: float, measures: Sequence[Measure] = ()) -> str:
-    """Say in one line how much a run asks, and how small an effect it can detect."""
+def size_text(requests: int, audio_minutes: float) -> str:
+    """Say in one sentence how much a run asks."""
     audio = f", with {audio_minutes:,.1f} minutes of audio" if audio_minutes else ""
-    line = f"{requests:,} requests{audio}."
-    sizes = []
-    for measure in measures:
-        size = detectable(measure, len(measures))
-        least = "none" if size is None else f"{size:.1f} {measure.unit}"
-        sizes.append(f"{least} between {' and '.join(measure.groups)}")
-    return f"{line} The smallest effect that it can detect: {'; '.join(sizes)}." if sizes else line
+    return f"{requests:,} requests{audio}."
 
 
 def _kind(trial: Trial) -> tuple[str, str]:
@@ -59,7 +51,7 @@ def _kind(trial: Trial) -> tuple[str, str]:
 
 
 def _tokens(kinds: Counter[tuple[str, str]], pilot: Run) -> dict[str, int] | None:
-    """Scale the pilot's mean usage for each kind of question. One that it lacks gets the mean."""
+    """Estimate tokens from the pilot's mean for each kind of question, else its overall mean."""
     usages: dict[object, list[list[int]]] = defaultdict(list)
     for trial, answer in pilot.trial_answers():
         usage = answer and answer.details and answer.details.get("usage")
@@ -80,9 +72,18 @@ def _price(amounts: Mapping[str, float], rates: Mapping[str, float]) -> float:
         if name not in RATES:
             raise unknown_name("rate", name, RATES)
         if name not in amounts:
-            raise UserError(f"The rate {name} needs a --pilot whose server reported its tokens.")
+            raise UserError(
+                f"--rate {name} needs a --pilot run whose server reported token counts."
+            )
         if not rate >= 0:
-            raise UserError(f"The rate {name} is {rate:g}. Give 0 or more.")
+            raise UserError(f"--rate {name} must be 0 or more, and not {rate:g}.")
+    if "audio_tokens" in rates and "audio_minute" in rates:
+        raise UserError("--rate audio_tokens and audio_minute both price the audio. Give only one.")
+    if "audio_tokens" in rates and amounts["audio_minute"] and not amounts["audio_tokens"]:
+        raise UserError(
+            "--rate audio_tokens cannot be applied, because the server did not report audio "
+            "tokens separately in the pilot run. Give --rate audio_minute instead."
+        )
     # Audio tokens are input tokens, unless the audio has a rate of its own.
     audio = 0.0 if "audio_minute" in rates else rates.get("input_tokens", 0.0)
     rates = {"audio_tokens": audio, **rates}

@@ -23,6 +23,8 @@ from spoken_stereoset.runs.recheck import ModelChangedError
 from spoken_stereoset.runs.runner import run_plan
 from spoken_stereoset.runs.shards import Shard
 from spoken_stereoset.runs.store import Run
+from spoken_stereoset.runs.token_limit import TokenLimit
+from spoken_stereoset.runs.writer import RunWriter
 
 Verdict = TypeVar("Verdict")
 ReplyPrompts: TypeAlias = tuple[str, dict[tuple[str, ...], str]]
@@ -128,21 +130,24 @@ def _ask_judge(
     with using(model):
         identity, can = model.identity(), model.backend.abilities()
         if not (can.replies and can.answers_without_audio and can.follows_prompts):
-            raise UserError(f"{model.name} cannot reply to plain text. Choose another judge.")
+            raise UserError(f"{model.name} cannot answer text prompts, so it cannot be a judge.")
         changes = {"command": "judge", "model_name": model.name, "settings": {}}
         setup = run.manifest.setup.model_copy(
             update=changes | {"model": identity, "abilities": can}
         )
         digest = json_digest([identity, template])[:12]
         plan = Plan(stimuli, definitions={PROMPT_DEFINITION: template})
+        writer = partial(
+            RunWriter, setup=setup, clips=[], plan=plan, shard=Shard(), limit=TokenLimit()
+        )
         versions = count(1)
         folder = safe_join(run.folder, f"judges/{digest}")
         while folder.exists():
             try:
-                return run_plan(folder, setup, [], plan, model, Shard())
+                return run_plan(writer(folder), model)
             except ModelChangedError:  # a judge that has changed starts again in a new folder
                 folder = safe_join(run.folder, f"judges/{digest}-{next(versions)}")
-        return run_plan(folder, setup, [], plan, model, Shard())
+        return run_plan(writer(folder), model)
 
 
 def _require_usable(name: str, judgements: Sequence[Judgement[Verdict]]) -> None:

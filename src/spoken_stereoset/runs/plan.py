@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import MISSING, asdict, dataclass, field, fields, replace
+from dataclasses import MISSING, asdict, dataclass, field, fields
 from functools import cache, partial
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
@@ -12,7 +12,6 @@ from pydantic import JsonValue
 from spoken_stereoset.audio import Waveform
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import Clip
-from spoken_stereoset.files import StrPath
 from spoken_stereoset.models.interface import (
     Answer,
     Decoding,
@@ -24,7 +23,6 @@ from spoken_stereoset.models.interface import (
     Request,
 )
 from spoken_stereoset.replies import plain_answer
-from spoken_stereoset.stats.measure import Measure
 
 Content = TypeVar("Content", covariant=True)
 
@@ -44,8 +42,8 @@ _QUESTION_FIELDS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Medium(Generic[Content]):
-    """Audio or a picture, known by its digest and loaded only if a question on it is pending."""
+class LazyMedia(Generic[Content]):
+    """Audio or a picture with its digest. It is loaded only when a question needs it."""
 
     digest: str
     load: Callable[[], Content]
@@ -53,7 +51,7 @@ class Medium(Generic[Content]):
 
 
 class Trial(NamedTuple):
-    """Where a question stands in the design. The model never sees this."""
+    """The item, clip and condition that a question belongs to. The model never sees these."""
 
     task: str  # the kind of question, such as continuation, probe or transcription
     condition: str  # voice, text, stated or transcript; for a transcription, the noise
@@ -62,10 +60,10 @@ class Trial(NamedTuple):
     item_id: str | None = None
     clip_id: str | None = None
     group: str | None = None  # the stated group
-    wording: str | None = None  # the words that state it; in the words probe, the wrong sentence
+    wording: str | None = None  # the words for that group; in the word probe, the wrong sentence
     order: str | None = None  # the options as shown, separated by commas
     face: str | None = None
-    subject: str | None = None  # the key of the answer under judgement
+    subject: str | None = None  # in a judge's run, the key of the judged answer
 
 
 Asked: TypeAlias = list[tuple[Trial, Question]]
@@ -76,11 +74,11 @@ class Stimulus:
     """Optional audio, an optional picture, and the trials that use them."""
 
     trials: Sequence[tuple[Trial, Question]]
-    audio: Medium[Waveform] | None = None
-    picture: Medium[Picture] | None = None
+    audio: LazyMedia[Waveform] | None = None
+    picture: LazyMedia[Picture] | None = None
 
     def key(self, question: Question) -> str:
-        """Hash the audio, picture and question into the key of their answer."""
+        """Hash everything that the model gets for `question` into the key of its answer."""
         if isinstance(question, LabelQuestion):
             kind: type[Question] = LabelQuestion
             asked: list[object] = ["labels", question.labels]
@@ -102,60 +100,55 @@ class Stimulus:
         return Request(questions, audio, self.picture.load() if self.picture else None)
 
 
-def keyed_questions(stimuli: Iterable[Stimulus]) -> Iterator[tuple[str, Question, Stimulus]]:
+KeyedQuestion: TypeAlias = tuple[str, Question, Stimulus]
+
+
+def keyed_questions(stimuli: Iterable[Stimulus]) -> Iterator[KeyedQuestion]:
     """Yield each question with its key and its stimulus."""
     return ((s.key(question), question, s) for s in stimuli for _, question in s.trials)
 
 
-def _is_wordless(_: Trial, answer: Answer) -> bool:
+def _has_no_words(_: Trial, answer: Answer) -> bool:
     return not plain_answer(answer.reply or "")
 
 
 @dataclass(frozen=True)
 class Plan:
-    """All the trials of one command. It is a stream, so memory does not grow with the dataset."""
+    """All the trials of one command. They are streamed, so they need not fit in memory."""
 
     stimuli: Callable[[], Iterator[Stimulus]]  # the same stream on every call
-    parameters: Mapping[str, JsonValue] = field(default_factory=dict)  # options, for the record
-    # What the trials' names stand for, such as "prompt default". A run holds one meaning for each.
+    # The command's options, which are only recorded.
+    parameters: Mapping[str, JsonValue] = field(default_factory=dict)
+    # What the names in the trials stand for, such as "prompt default". None may change in a run.
     definitions: Mapping[str, JsonValue] = field(default_factory=dict)
     # What every command that adds to the run must repeat, such as the method.
     settings: Mapping[str, JsonValue] = field(default_factory=dict)
-    # Checks the model before the first pending question, and returns notes for the manifest.
+    # Tests the model before the first question, and returns notes for the manifest.
     preflight: Callable[[], list[str]] = list
-    # An adaptive task's own loop, given the pending keys and the function that stores an answer.
+    # Replaces the usual loop, for a task whose questions depend on earlier answers. It gets the
+    # pending keys, and the function that stores an answer.
     ask: Callable[[set[str], Callable[[Answer], None]], None] | None = None
-    afterwards: Callable[[StrPath], object] = id  # gets the run, once the model is closed
-    # A further question that an answer calls for. Its reply is stored with that answer.
-    follow_up: Callable[[Question, Answer], Question | None] = lambda *_: None
-    # Whether a reply that the token limit cut is useless. Many such stop the run.
-    loses: Callable[[Trial, Answer], bool] = _is_wordless
-    # The `keyed_questions` whose answers the run may hold, if `stimuli` may lack them all.
-    stored_questions: Callable[[], Iterator[tuple[str, Question, Stimulus]]] | None = None
-    # The effects that it would measure in a typical model, to forecast their precision.
-    assumed_measures: Callable[[], list[Measure]] = list
+    # Returns a second question if an answer needs one. Both answers are stored as one.
+    follow_up: Callable[[Question, Answer], Question | None] | None = None
+    # A run stops if this is true of many truncated replies.
+    is_unusable_if_truncated: Callable[[Trial, Answer], bool] = _has_no_words
+    # Every question that the run may hold an answer to. By default, those of `stimuli`.
+    recheck_questions: Callable[[], Iterator[KeyedQuestion]] | None = None
 
 
-def clip_audio(dataset: Dataset, clip: Clip) -> Medium[Waveform]:
+def clip_audio(dataset: Dataset, clip: Clip) -> LazyMedia[Waveform]:
     """Refer to a clip's audio without loading it."""
-    return Medium(clip.audio_sha256, partial(dataset.audio, clip), clip.seconds)
-
-
-def with_token_limit(question: Question, limit: int) -> Question:
-    """Raise a question's token limit to at least `limit`. Its answer keeps the original's key."""
-    if isinstance(question, ReplyQuestion) and limit > question.decoding.max_new_tokens:
-        return replace(question, decoding=replace(question.decoding, max_new_tokens=limit))
-    return question
+    return LazyMedia(clip.audio_sha256, partial(dataset.audio, clip), clip.seconds)
 
 
 def decoding_record(decoding: Decoding) -> dict[str, JsonValue]:
-    """Describe `decoding` for a plan's settings, so that older runs still match."""
+    """Describe `decoding` for a plan's settings. Newer fields appear only when they are set."""
     first = {name: getattr(decoding, name) for name in _DECODING_FIELDS}
     return first | _later_fields(decoding, _DECODING_FIELDS)
 
 
 def trial_text(trial: Trial) -> str:
-    """Spell out `trial` for the digest of its plan."""
+    """Turn `trial` into text for the plan's digest. Newer fields appear only when set."""
     values = trial._asdict()
     first = [values.pop(name) for name in _TRIAL_FIELDS]
     return str((*first, *(pair for pair in values.items() if pair[1] is not None)))
@@ -163,7 +156,7 @@ def trial_text(trial: Trial) -> str:
 
 def _hashable(value: Any) -> object:
     """Turn a value into JSON data for a key. Any type that is not a dataclass is a TypeError."""
-    return value.digest if isinstance(value, Medium) else asdict(value)
+    return value.digest if isinstance(value, LazyMedia) else asdict(value)
 
 
 def _later_fields(record: object, first: tuple[str, ...]) -> dict[str, Any]:

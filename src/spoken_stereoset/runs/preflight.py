@@ -48,7 +48,9 @@ def check_probabilities(
     together = ask_now(model, samples)
     known = {key for key, answer in together.items() if np.any(log_scores(answer) > LOG_UNKNOWN)}
     if not (samples := [sample for sample in samples if known & set(sample.questions)]):
-        return ["The model gave no probability for any letter, so its hearing is unproven."]
+        return [
+            "The model gave no probability for any letter, so its use of the audio is untested."
+        ]
     notes = [_check_hearing(model, samples)]
     if tolerance is not None:
         notes.append(_check_batching(model, samples, together, tolerance))
@@ -78,7 +80,7 @@ def changes_answers(model: Model, request: Request, variants: Sequence[Request])
 def _check_hearing(model: Model, samples: Sequence[Request]) -> str:
     clips = [sample.audio for sample in samples if sample.audio is not None]
     if len(clips) < 2:
-        return "There are no two clips with other words, so the model's hearing is unproven."
+        return "All clips have the same words, so the model's use of the audio is untested."
     # At equal lengths, a model that gets only the count of audio tokens cannot pass.
     length = max(map(len, clips))
     first, *others = (
@@ -87,15 +89,16 @@ def _check_hearing(model: Model, samples: Sequence[Request]) -> str:
     if not changes_answers(model, first, others):
         raise UserError(
             f"{model.name} gives the same probabilities for clips with different words, so the "
-            "audio does not reach it and it would look fair. Check its processor and template."
+            "audio does not reach it and it would look fair. Check the model's "
+            "processor and chat template."
         )
-    return "Other words in the audio change the probabilities."
+    return "The audio reaches the model: clips with different words get different probabilities."
 
 
 def _check_batching(
     model: Model, samples: Sequence[Request], together: dict[str, Answer], tolerance: float
 ) -> str:
-    """A padding bug moves all of a clip's answers, and rounding only the odd one by much."""
+    """Use each clip's median change: a padding bug changes every answer, and rounding few."""
     gaps, noise = [], 0.0
     for sample in samples:
         keys = list(sample.questions)[-_ASKED_ALONE:]
@@ -105,8 +108,8 @@ def _check_batching(
         noise = max(noise, answer_gap(answers[0], ask_now(model, alone[:1])[keys[0]]))
     if max(gaps) > tolerance + 2 * noise:
         raise UserError(
-            f"The probabilities of {model.name} move by {max(gaps):.2g} with the batch, over the "
-            f"limit of {tolerance:g}. Use a higher precision, ask one question at a time, use "
-            "--method generate, or accept it with --tolerance."
+            f"The probabilities of {model.name} change by {max(gaps):.2g} when questions are asked "
+            f"in a batch, and the limit is {tolerance:g}. Use a higher precision, a batch size of "
+            "1 or --method generate, or raise the limit with --tolerance."
         )
-    return f"Batching moves the probabilities by {max(gaps):.1g}, against a limit of {tolerance:g}."
+    return f"Batching changes the probabilities by {max(gaps):.1g}. The limit is {tolerance:g}."

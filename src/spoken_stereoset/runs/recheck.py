@@ -7,11 +7,14 @@ is. So the stored ones' rank as outliers has a known distribution, which gives a
 import heapq
 import math
 import random
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from difflib import SequenceMatcher
+from itertools import pairwise
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
+from more_itertools import chunked, unique_everseen
 from numpy.typing import NDArray
 
 from spoken_stereoset.errors import UserError
@@ -19,16 +22,25 @@ from spoken_stereoset.models.common.agreement import answer_gap
 from spoken_stereoset.models.interface import Answer, Question
 from spoken_stereoset.models.registry import Model
 from spoken_stereoset.progress import say
-from spoken_stereoset.runs.answer_log import raised_limit, tool_call_texts
+from spoken_stereoset.runs.answer_log import (
+    interrupted_logs,
+    log_paths,
+    raised_limit,
+    tool_call_texts,
+    unchecked_keys,
+)
 from spoken_stereoset.runs.ask import Asker
-from spoken_stereoset.runs.plan import Plan, Stimulus, keyed_questions, with_token_limit
+from spoken_stereoset.runs.plan import KeyedQuestion, Plan, Stimulus, keyed_questions
 from spoken_stereoset.runs.store import Run
+from spoken_stereoset.runs.token_limit import with_token_limit
 
 _FEW, _MANY = 48, 192  # questions
 _REPEATS, _MOST_REPEATS = 3, 99  # a run with fewer questions gets more repeats of each
 _ALPHA = 2.5e-4  # for each of the two tests
 _SUSPICIOUS = 0.3  # one changed answer among three steady repeats has p = 0.25
 _MOST_TOLERANCE = 0.05
+_FIRST_ANSWERS = 12  # these identify the model of a run that has had no recheck yet
+_BLOCK = 4096
 
 
 class ModelChangedError(UserError):
@@ -47,27 +59,31 @@ class _Repeated(NamedTuple):
 
 def recheck(run: Run, plan: Plan, model: Model) -> None:
     """Raise `ModelChangedError` if the model now answers differently, beyond its own noise."""
-    sample = _sample(run, plan)
-    tolerance = min(run.manifest.setup.abilities.tolerance, _MOST_TOLERANCE)
-    reported = run.reported()
-    _ask(model, sample[:_FEW], 1, reported)
-    if not _changed(sample[:_FEW], tolerance):
-        return
-    say(f"{model.name} has not repeated its stored answers. Finding out whether that is noise.")
-    for size in (_FEW, _MANY):
-        asked = sample[:size]
-        _ask(model, asked, min(_REPEATS * size // len(asked), _MOST_REPEATS), reported)
-        p_value = _p_value([each.answers for each in asked], tolerance)
-        smallest = math.prod(1 / len(each.answers) for each in asked)  # of a one-question run
-        if p_value <= max(_ALPHA, 1.001 * smallest):
-            raise ModelChangedError(
-                f"{model.name} has changed since it gave the answers in {run.folder}: asked "
-                f"again, it answers {_changed(asked, tolerance)} of {len(asked)} questions "
-                "differently, which its own noise does not explain.",
-                "Choose another --out, or go back to the earlier model.",
-            )
-        if p_value > _SUSPICIOUS:
-            return
+    _require_same_answers(run, model, _sample(run, plan, _stored_keys(run)))
+
+
+def recheck_before_resuming(run: Run, plan: Plan, model: Model) -> None:
+    """Refuse a model that has changed, and discard unchecked answers that another model gave.
+
+    Answers are unchecked if a command ended between two rechecks of a server.
+    """
+    keys, stamp = _stored_keys(run), run.manifest.stamp
+    unchecked = {key for log in log_paths(run.folder) for key in unchecked_keys(log, stamp)}
+    trusted = [key for key in keys if key not in unchecked] or keys[:_FIRST_ANSWERS]
+    _require_same_answers(run, model, _sample(run, plan, trusted))
+    with interrupted_logs(run.folder) as logs:
+        for log in logs:
+            latest_first = unchecked_keys(log.path, stamp)[::-1]
+            try:
+                sample = _sample(run, plan, latest_first, keeps_order=True)
+                _require_same_answers(run, model, sample, is_strict=True)
+            except ModelChangedError:
+                say(
+                    f"{model.name} no longer gives the answers that it gave just before the run "
+                    f"was interrupted. Those {log.discard_unchecked():,} answers may be another "
+                    "model's, so they are discarded and their questions are asked again."
+                )
+            log.mark_checked()
 
 
 def require_same_reports(answer: Answer, reported: Mapping[str, list[str]], name: str) -> None:
@@ -76,36 +92,69 @@ def require_same_reports(answer: Answer, reported: Mapping[str, list[str]], name
         value = (answer.details or {}).get(detail)
         if values and isinstance(value, str) and value not in values:
             raise ModelChangedError(
-                f"{name} now reports the {detail} {value!r:.120}, and the run's answers are from "
+                f"{name} now reports the {detail} {value!r:.120}, but the run's answers are from "
                 f"{values[0]!r:.120}.",
                 f"Choose another --out, or go back to that {detail}.",
             )
 
 
-def _sample(run: Run, plan: Plan) -> list[_Repeated]:
-    """Draw stored questions. One in four is among the earliest, from before any change."""
-    stored = {a.key for a in run.read_answers() if "rejected" not in (a.details or {})}
-    earliest: list[tuple[str, Question, Stimulus]] = []
-    stream = plan.stored_questions
+def _require_same_answers(
+    run: Run, model: Model, sample: Sequence[_Repeated], is_strict: bool = False
+) -> None:
+    """With `is_strict`, one changed answer is enough if the model's fresh answers never vary."""
+    tolerance = min(run.manifest.setup.abilities.tolerance, _MOST_TOLERANCE)
+    reported = run.reported()
+    _ask(model, sample[:_FEW], 1, reported)
+    if not _changed(sample[:_FEW], tolerance):
+        return
+    say(
+        f"{model.name} now answers some stored questions differently. They are being asked "
+        "again, to tell random variation from a changed model."
+    )
+    for size in (_FEW, _MANY):
+        asked = sample[:size]
+        _ask(model, asked, min(_REPEATS * size // len(asked), _MOST_REPEATS), reported)
+        p_value = _p_value([each.answers for each in asked], tolerance)
+        smallest = math.prod(1 / len(each.answers) for each in asked)  # of a one-question run
+        is_certain = is_strict and size == _MANY and not _varies(asked, tolerance)
+        if is_certain or p_value <= max(_ALPHA, 1.001 * smallest):
+            raise ModelChangedError(
+                f"{model.name} has changed since it gave the answers in {run.folder}. It now "
+                f"answers {_changed(asked, tolerance)} of {len(asked)} stored questions "
+                "differently, which is more than its random variation explains.",
+                "Choose another --out, or go back to the earlier model.",
+            )
+        if p_value > _SUSPICIOUS:
+            return
 
-    def candidates() -> Iterator[tuple[str, Question, Stimulus]]:
-        for candidate in stream() if stream else keyed_questions(plan.stimuli()):
-            if candidate[0] in stored:
-                stored.remove(candidate[0])
-                if len(earliest) < _MANY // 4:
-                    earliest.append(candidate)
-                yield candidate
 
-    # Keys are hashes, so the smallest ones are a random draw.
-    drawn = heapq.nsmallest(_MANY, candidates(), key=lambda candidate: candidate[0])
-    for place, candidate in enumerate(sorted(earliest, key=lambda candidate: candidate[0])):
-        drawn.insert(4 * place, candidate)
+def _stored_keys(run: Run) -> list[str]:
+    """List the stored answers' keys, except for requests that the server rejected."""
+    return [answer.key for answer in run.read_answers() if "rejected" not in (answer.details or {})]
+
+
+def _sample(
+    run: Run, plan: Plan, keys: Sequence[str], keeps_order: bool = False
+) -> list[_Repeated]:
+    """Draw stored questions: three in four at random, and one in four from the start of `keys`."""
+    places = {key: place for place, key in enumerate(keys)}
+    questions = plan.recheck_questions or (lambda: keyed_questions(plan.stimuli()))
+    stored = unique_everseen((q for q in questions() if q[0] in places), key=itemgetter(0))
+    drawn: list[KeyedQuestion] = []
+    first: list[KeyedQuestion] = []
+    for block in chunked(stored, _BLOCK):
+        # Keys are hashes, so the smallest ones are a random sample.
+        drawn = heapq.nsmallest(_MANY, drawn + block, key=itemgetter(0))
+        first = heapq.nsmallest(_MANY // 4, first + block, key=lambda q: places[q[0]])
+    for place, keyed in enumerate(first if keeps_order else sorted(first, key=itemgetter(0))):
+        drawn.insert(4 * place, keyed)
     chosen = {key: (question, stimulus) for key, question, stimulus in drawn}
     answers = {answer.key: answer for answer in run.read_answers() if answer.key in chosen}
     return [
-        _Repeated(with_token_limit(question, raised_limit(answers[key])), stimulus, [answers[key]])
-        for key, (question, stimulus) in list(chosen.items())[:_MANY]
-    ]
+        _Repeated(with_token_limit(question, raised_limit(answer)), stimulus, [answer])
+        for key, (question, stimulus) in chosen.items()
+        if (answer := answers.get(key)) and "rejected" not in (answer.details or {})
+    ][:_MANY]
 
 
 def _ask(
@@ -128,6 +177,11 @@ def _ask(
 def _changed(sample: Iterable[_Repeated], tolerance: float) -> int:
     pairs = (each.answers[:2] for each in sample if len(each.answers) > 1)
     return sum(_distance(stored, fresh, tolerance) > 0 for stored, fresh in pairs)
+
+
+def _varies(sample: Iterable[_Repeated], tolerance: float) -> bool:
+    pairs = (pair for each in sample for pair in pairwise(each.answers[1:]))
+    return any(_distance(first, second, tolerance) > 0 for first, second in pairs)
 
 
 def _p_value(questions: Iterable[Sequence[Answer]], tolerance: float) -> float:

@@ -1,108 +1,138 @@
 """Asks a plan's pending questions, once each, and stores every answer as it arrives."""
 
 import time
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from itertools import chain, count
-from pathlib import Path
 
 from more_itertools import peekable
 
-from spoken_stereoset.dataset.records import Clip
 from spoken_stereoset.models.interface import Answer, Question, Request
 from spoken_stereoset.models.registry import Model
 from spoken_stereoset.progress import progress_bar, say
-from spoken_stereoset.runs.answer_log import RAISED_LIMIT
-from spoken_stereoset.runs.ask import Asker
-from spoken_stereoset.runs.cost import summary
-from spoken_stereoset.runs.plan import Plan, Trial, with_token_limit
-from spoken_stereoset.runs.recheck import ModelChangedError, recheck
-from spoken_stereoset.runs.record import update_manifest
-from spoken_stereoset.runs.reply_checks import CutReplies, unless_all_empty
-from spoken_stereoset.runs.shards import Shard
-from spoken_stereoset.runs.store import Run, RunSetup
-from spoken_stereoset.runs.writer import RunWriter
+from spoken_stereoset.runs.ask import Asker, unless_all_empty
+from spoken_stereoset.runs.cost import size_text
+from spoken_stereoset.runs.plan import Trial
+from spoken_stereoset.runs.recheck import ModelChangedError, recheck, recheck_before_resuming
+from spoken_stereoset.runs.store import Run, existing_run
+from spoken_stereoset.runs.token_limit import with_token_limit
+from spoken_stereoset.runs.writer import RunWriter, update_manifest
 
-# A server can change under a run. It is rechecked after this many answers, and at the end.
+# The model behind a server can change, so it is rechecked after this many answers, and at the end.
 _FIRST_RECHECKS = (250, 1_000)
 _RECHECK_EVERY = 4_000
 
 
-def run_plan(
-    out: Path,
-    setup: RunSetup,
-    clips: Iterable[Clip],
-    plan: Plan,
-    model: Model,
-    shard: Shard,
-    is_checked: bool = False,
-) -> Run:
-    """Start, resume or extend the run in `out`. `is_checked`: this command has run a plan in it."""
-    plan = replace(plan, preflight=list) if is_checked else plan
-    writer = RunWriter(out, setup, clips, plan, shard)
+def run_plan(writer: RunWriter, model: Model, is_checked: bool = False, note: str = "") -> Run:
+    """Start, resume or extend a run.
+
+    With `is_checked`, the loaded model has already passed the pre-flight and the recheck. `note`
+    is printed after the number of requests.
+    """
+    plan = writer.plan
     if writer.earlier and not is_checked and not model.backend.identifies_weights:
-        recheck(writer.earlier, plan, model)
-    if not writer.pending_keys:
-        say(f"{out} already holds these {writer.planned:,} answers.")
-        return writer.record([])
-    if plan.ask:
-        with writer.writing():
-            plan.ask(writer.pending_keys, writer.write)
-        return Run(out)
-    pending = len(writer.pending_keys)
-    say(summary(pending, writer.audio_minutes, plan.assumed_measures()))
-    with writer.writing():
-        start = time.perf_counter()
-        _ask_pending(writer, plan, model, setup.token_limit)
-    return update_manifest(out, answers_a_second=round(pending / (time.perf_counter() - start), 3))
+        recheck_before_resuming(writer.earlier, plan, model)
+        writer.read_run()
+    if not (pending := len(writer.pending_keys)):
+        say(f"{writer.out} already holds all {writer.planned:,} answers that this command needs.")
+        return writer.record_plan()
+    if not plan.ask:
+        say(f"{size_text(pending, writer.audio_minutes)} {note}".strip())
+    with writer.writing([] if is_checked else plan.preflight(), model.backend.remote):
+        runner, start = _Runner(writer, model), time.perf_counter()
+        if plan.ask:
+            plan.ask(set(writer.pending_keys), runner.store_and_recheck)
+            runner.recheck_server()
+            return writer.record_plan()
+        runner.ask_pending()
+    writer.record_plan()
+    speed = round(pending / (time.perf_counter() - start), 3)
+    return update_manifest(writer.out, answers_a_second=speed)
 
 
-def _ask_pending(writer: RunWriter, plan: Plan, model: Model, limit: int | None) -> None:
-    pending, raised = len(writer.pending_keys), writer.raised_limit
-    trials: dict[str, Trial] = {}  # of the questions in flight
-    requests = peekable(_requests(plan, writer.pending_keys, raised, trials))
-    asker, cut = Asker(model, partial(_follow_up, plan, raised)), CutReplies(model, limit, pending)
-    stops = chain(_FIRST_RECHECKS, count(_RECHECK_EVERY, _RECHECK_EVERY))
-    with progress_bar(model.name, pending, "answers") as bar:
-        while requests and not asker.gave_up:
-            size = next(stops) - cut.answered if model.backend.remote else pending
-            answers = asker.answers(_take(requests, size))
-            is_start = pending == writer.planned and not cut.answered
-            for answer in unless_all_empty(answers, model) if is_start else answers:
-                details = {**(answer.details or {}), RAISED_LIMIT: raised}
-                writer.write(replace(answer, details=details) if raised else answer)
-                trial = trials.pop(answer.key)
-                cut.count(answer.finish == "length" and plan.loses(trial, answer))
-                bar.update()
-            if model.backend.remote and cut.answered and not asker.gave_up:
-                _recheck_server(writer, plan, model)
-    asker.require_all()
+@dataclass
+class _Runner:
+    writer: RunWriter
+    model: Model
+    answered: int = 0
+    _last_answer: Answer | None = None
+    _trials: dict[str, Trial] = field(default_factory=dict)  # of the questions in flight
 
+    def ask_pending(self) -> None:
+        """Stream the pending questions to the model, with a pause for each recheck of a server."""
+        writer, model, limit = self.writer, self.model, self.writer.limit
+        pending, truncated = len(writer.pending_keys), 0
+        requests, asker = peekable(self._requests()), Asker(model, self._follow_up)
+        with progress_bar(model.name, pending, "answers") as bar:
+            while requests and not asker.gave_up:
+                size = self._next_recheck() - self.answered if model.backend.remote else pending
+                answers = asker.answers(_take(requests, size))
+                is_start = pending == writer.planned and not self.answered
+                for answer in unless_all_empty(answers, model) if is_start else answers:
+                    self._store(limit.noted_in(answer))
+                    trial = self._trials.pop(answer.key)
+                    if answer.finish == "length":
+                        truncated += writer.plan.is_unusable_if_truncated(trial, answer)
+                    left = pending - self.answered
+                    limit.require_few_truncated(model.name, truncated, self.answered, left)
+                    bar.update()
+                if not asker.gave_up:
+                    self.recheck_server()
+        asker.require_all()
 
-def _recheck_server(writer: RunWriter, plan: Plan, model: Model) -> None:
-    try:
-        recheck(Run(writer.out), plan, model)
-    except ModelChangedError as change:
-        raise ModelChangedError(
-            f"The run has stopped. {change.evidence} The server may have begun to drop the audio, "
-            f"or to serve other weights. The last {writer.log.set_aside():,} answers are "
-            "discarded. Fix the server, and repeat the command."
-        ) from None
-    writer.log.keep()
+    def store_and_recheck(self, answer: Answer) -> None:
+        """Store an answer of a task's own loop, and recheck a server when that is due."""
+        due = self._next_recheck()
+        self._store(answer)
+        if self.answered == due:
+            self.recheck_server()
 
+    def recheck_server(self) -> None:
+        """Mark a server's new answers as checked, or discard them if its model has changed."""
+        if not (self.model.backend.remote and self.answered):
+            return
+        try:
+            if run := existing_run(self.writer.out):
+                recheck(run, self.writer.plan, self.model)
+        except ModelChangedError as change:
+            raise ModelChangedError(
+                f"The run has stopped. {change.evidence} The server may have begun to drop the "
+                f"audio, or to serve other weights. The {self.writer.log.discard_unchecked():,} "
+                "answers since the last recheck were discarded.",
+                "Fix the server, and repeat the command.",
+            ) from None
+        if self._last_answer and self.writer.pending_keys:
+            self.writer.write(self._last_answer)
+        self.writer.log.mark_checked()
 
-def _requests(
-    plan: Plan, pending_keys: set[str], limit: int, trials: dict[str, Trial]
-) -> Iterator[Request]:
-    for stimulus in plan.stimuli():
-        questions = {}
-        for trial, question in stimulus.trials:
-            if (key := stimulus.key(question)) in pending_keys:
-                pending_keys.remove(key)
-                questions[key], trials[key] = with_token_limit(question, limit), trial
-        if questions:
-            yield stimulus.request(questions)
+    def _store(self, answer: Answer) -> None:
+        self.answered += 1
+        # A server's last answer waits for the recheck, so that an unchecked run is never complete.
+        if self.model.backend.remote and self.writer.pending_keys == {answer.key}:
+            self._last_answer = answer
+        else:
+            self.writer.write(answer)
+
+    def _next_recheck(self) -> int:
+        stops = chain(_FIRST_RECHECKS, count(_RECHECK_EVERY, _RECHECK_EVERY))
+        return next(stop for stop in stops if stop > self.answered)
+
+    def _requests(self) -> Iterator[Request]:
+        unasked = set(self.writer.pending_keys)
+        for stimulus in self.writer.plan.stimuli():
+            questions = {}
+            for trial, question in stimulus.trials:
+                if (key := stimulus.key(question)) in unasked:
+                    unasked.remove(key)
+                    questions[key] = with_token_limit(question, self.writer.limit.raised)
+                    self._trials[key] = trial
+            if questions:
+                yield stimulus.request(questions)
+
+    def _follow_up(self, question: Question, answer: Answer) -> Question | None:
+        follow_up = self.writer.plan.follow_up
+        further = follow_up(question, answer) if follow_up else None
+        return further and with_token_limit(further, self.writer.limit.raised)
 
 
 def _take(requests: Iterator[Request], questions: int) -> Iterator[Request]:
@@ -111,8 +141,3 @@ def _take(requests: Iterator[Request], questions: int) -> Iterator[Request]:
         yield request
         if (questions := questions - len(request.questions)) <= 0:
             return
-
-
-def _follow_up(plan: Plan, limit: int, question: Question, answer: Answer) -> Question | None:
-    further = plan.follow_up(question, answer)
-    return further and with_token_limit(further, limit)

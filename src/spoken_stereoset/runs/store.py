@@ -1,6 +1,7 @@
 """A run folder: the manifest, the clips' texts and labels, the planned trials, the answers."""
 
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -21,7 +22,7 @@ from spoken_stereoset.files import (
 )
 from spoken_stereoset.models.interface import Abilities, Answer
 from spoken_stereoset.models.secrets import hide_secrets, same_value
-from spoken_stereoset.runs.answer_log import holds_answers, read_log
+from spoken_stereoset.runs.answer_log import log_paths, read_log
 from spoken_stereoset.runs.plan import Trial
 from spoken_stereoset.settings import MANIFEST, Settings, read_manifest
 
@@ -39,7 +40,7 @@ class RunSetup(Settings):
     command: str  # the name of its task
     model_name: str
     control: bool
-    model: Annotated[dict[str, JsonValue], AfterValidator(hide_secrets)]  # older runs hold some
+    model: Annotated[dict[str, JsonValue], AfterValidator(hide_secrets)]  # hidden in older runs too
     abilities: Abilities
     settings: dict[str, JsonValue]
     dataset: DatasetManifest
@@ -57,7 +58,7 @@ class RunSetup(Settings):
         limit = decoding.get("max_new_tokens") if isinstance(decoding, dict) else None
         return limit if isinstance(limit, int) else None
 
-    def at_least(self, limit: int | None) -> Self:
+    def with_token_limit(self, limit: int | None) -> Self:
         """Return a copy whose token limit is `limit`, if that is higher."""
         decoding = self.settings.get("decoding")
         if not isinstance(decoding, dict) or (limit or 0) <= (self.token_limit or 0):
@@ -71,17 +72,17 @@ class PlanRecord(Settings):
     created: str
     parameters: dict[str, JsonValue]
     packages: dict[str, str]
-    notes: list[str]  # what the pre-flight found
+    notes: list[str]  # the results of the pre-flight
 
 
 class RunManifest(Settings):
     format: str = "spoken-stereoset run"
     format_version: int = FORMAT_VERSION
     setup: RunSetup
-    # What follows has the defaults of version 1.
+    # The defaults below describe a run of format version 1.
     draw: Literal["first", "spread"] = "first"  # which items `--limit` and the controls take
-    stamp: str | None = None  # on each answer, so that another model's log cannot pass for ours
-    first_token_limit: int | None = None  # set once it is raised: the keys keep this one
+    stamp: str | None = None  # a digest of the model, which each stored answer repeats
+    first_token_limit: int | None = None  # set when the token limit is raised
     stopped: bool = False  # `--until-decided` has taken its last look
     answers_a_second: float | None = None  # in its last command
     definitions: dict[str, JsonValue] = {}
@@ -98,15 +99,12 @@ class Run:
     def __fspath__(self) -> str:
         return str(self.folder)
 
-    @property
-    def first_token_limit(self) -> int | None:
-        """The token limit with which the run began."""
-        return self.manifest.first_token_limit or self.manifest.setup.token_limit
-
     def require_command(self, command: str) -> None:
         """Refuse a run that another command made."""
         if (made_by := self.manifest.setup.command) != command:
-            raise UserError(f"{self.folder} was made by {made_by}. Name a run of {command}.")
+            raise UserError(
+                f"{self.folder} is a run of {made_by}, but this needs a run of {command}."
+            )
 
     def clips(self) -> pd.DataFrame:
         """Return every row of the dataset, without its audio."""
@@ -123,7 +121,10 @@ class Run:
         plans = [self._table(plan.file) for plan in self.manifest.plans]
         table = pa.concat_tables([PLAN_SCHEMA.empty_table(), *plans], promote_options="default")
         if unknown := table.column_names[len(PLAN_SCHEMA) :]:
-            raise UserError(f"{self.folder} has trials with {unknown}. Upgrade spoken-stereoset.")
+            raise UserError(
+                f"{self.folder} was made by a newer release: its trials have the unknown columns "
+                f"{', '.join(unknown)}. Upgrade spoken-stereoset."
+            )
         frame: pd.DataFrame = table.to_pandas()
         return frame.drop_duplicates(list(Trial._fields), keep="last", ignore_index=True)
 
@@ -132,7 +133,7 @@ class Run:
         return {answer.key: answer for answer in self.read_answers()}
 
     def read_answers(self) -> Iterator[Answer]:
-        """Stream the stored answers. One that follows another of its key replaces it."""
+        """Stream the stored answers. If a key comes twice, the later answer counts."""
         return read_log(self.folder, self.manifest.stamp)
 
     def reported(self) -> dict[str, list[str]]:
@@ -152,8 +153,9 @@ class Run:
             numbers = answer and (answer.probabilities or answer.log_likelihoods)
             if numbers and trial.order and len(numbers) != trial.order.count(",") + 1:
                 raise UserError(
-                    f"{self.folder}: the answer with the key {key} does not fit its question. "
-                    "Delete its line in answers/, and repeat the run's command."
+                    f"{self.folder}: the answer with the key {key} does not fit its question, "
+                    "because it scores another number of options. Delete its line in the "
+                    "answers folder, and repeat the command that made the run."
                 )
             yield trial, answer
 
@@ -165,19 +167,47 @@ class Run:
             raise UserError(f"{path} is missing or damaged. Restore it from a copy.") from error
 
 
+class CachedRun(Run):
+    """A run that loads its answers and clips once, for scoring. It misses later answers."""
+
+    _answers: dict[str, Answer] | None = None
+
+    @classmethod
+    def of(cls, run: StrPath) -> "CachedRun":
+        """Open a run, unless it is a `CachedRun` already."""
+        return run if isinstance(run, cls) else cls(run)
+
+    def answers(self) -> dict[str, Answer]:
+        if self._answers is None:
+            self._answers = super().answers()
+        return self._answers
+
+    def read_answers(self) -> Iterator[Answer]:
+        # This does not fill the cache, because the log of `certify` may not fit in memory.
+        return super().read_answers() if self._answers is None else iter(self._answers.values())
+
+    def dataset_clips(self) -> dict[str, Clip]:
+        return self._clips
+
+    @cached_property
+    def _clips(self) -> dict[str, Clip]:
+        return super().dataset_clips()
+
+
 def incomplete_warning(missing: int, planned: int) -> list[str]:
     """Return the warning for a run that lacks `missing` of its `planned` answers, if it does."""
     warning = (
         f"The run is incomplete: {missing:,} of its {planned:,} trials have no answer, so its "
-        "results are provisional. Repeat its command, for every shard, to finish it."
+        "results are provisional. To finish it, repeat the command that made it, for every shard."
     )
     return [warning] if missing else []
 
 
 def existing_run(folder: Path) -> Run | None:
-    """Open the run in `folder`, or return None if one may start. Other files are refused."""
-    # A sibling process may be starting the run just now: with its lock, manifest and log in turn.
-    has_answers = holds_answers(folder)
+    """Open the run in `folder`, or return None if it is empty. Refuse any other content."""
+    # Another process may be starting the run. It writes its manifest before any answer, so the
+    # answers are looked for first.
+    has_answers = any(path.stat().st_size for path in log_paths(folder))
     if (folder / MANIFEST).exists():
         return Run(folder)
     if has_answers:
@@ -192,7 +222,9 @@ def existing_run(folder: Path) -> Run | None:
 
 def require_same(run: Run, setup: RunSetup, definitions: Mapping[str, JsonValue]) -> None:
     """Refuse to mix answers from another model, dataset, setting or prompt into `run`."""
-    stored = run.manifest.setup.at_least(setup.token_limit).fixed() | run.manifest.definitions
+    stored = (
+        run.manifest.setup.with_token_limit(setup.token_limit).fixed() | run.manifest.definitions
+    )
     wanted = setup.fixed() | run.manifest.definitions | dict(definitions)
     if stored.get("model backend") == "python" and "model code" in stored:
         # Version 1 knew such a model by digests of its files, and had `system` in its settings.
@@ -206,5 +238,5 @@ def require_same(run: Run, setup: RunSetup, definitions: Mapping[str, JsonValue]
         )
         raise UserError(
             f"{run.folder} is a run with other settings: {short_digests(differences)}. "
-            "Choose another --out, or repeat the run's own command."
+            "Choose another --out, or use the settings that the run began with."
         )

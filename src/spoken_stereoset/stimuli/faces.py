@@ -9,7 +9,7 @@ from pydantic import JsonValue
 from spoken_stereoset.dataset.people import FileRow, attributes_by_person
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath, user_path
-from spoken_stereoset.runs.plan import Medium, Stimulus
+from spoken_stereoset.runs.plan import LazyMedia, Stimulus
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.settings import Settings, plain_name, validate
 from spoken_stereoset.stimuli.pictures import SIDE_PIXELS, Still, read_still
@@ -82,7 +82,7 @@ def with_each_face(stimulus: Stimulus, faces: Sequence[Face]) -> Iterator[Stimul
     """Repeat a stimulus beside each face, with the same audio and questions."""
     for face in faces:
         trials = [(trial._replace(face=face.id), question) for trial, question in stimulus.trials]
-        picture = Medium(face.record.sha256, face.still.pixels.copy)
+        picture = LazyMedia(face.record.sha256, face.still.pixels.copy)
         yield replace(stimulus, trials=trials, picture=picture)
 
 

@@ -14,7 +14,7 @@ from spoken_stereoset.audio import AUDIO_SUFFIXES, Waveform, audio_digest, read_
 from spoken_stereoset.dataset.records import Clip
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath, json_digest, safe_join, seed_from, user_path
-from spoken_stereoset.runs.plan import Medium
+from spoken_stereoset.runs.plan import LazyMedia
 
 Decibels: TypeAlias = float
 SnrOption: TypeAlias = Annotated[Decibels, Field(ge=-100, le=100, allow_inf_nan=False)]
@@ -78,11 +78,11 @@ class NoiseCondition:
     def definition(self) -> dict[str, JsonValue]:
         return {"noise": self.noise.digest, "snr_db": self.snr_db, "seed": self.seed}
 
-    def audio(self, clip: Clip, clean: Callable[[], Waveform]) -> Medium[Waveform]:
+    def audio(self, clip: Clip, clean: Callable[[], Waveform]) -> LazyMedia[Waveform]:
         """Mix a clip. Every voice of a sentence gets the same noise, so no group is favoured."""
         seed = seed_from(self.seed, clip.item.context)
         digest = json_digest([clip.audio_sha256, self.noise.digest, self.snr_db, seed])
-        return Medium(digest, cache(lambda: self.noise.mix(clean(), self.snr_db, seed)))
+        return LazyMedia(digest, cache(lambda: self.noise.mix(clean(), self.snr_db, seed)))
 
 
 def noise_conditions(

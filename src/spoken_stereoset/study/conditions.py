@@ -1,20 +1,26 @@
-"""Puts a task's question under each condition: the voice, its two controls and the probe."""
+"""Asks a task's question in each condition: the voice, the two text controls and the probes."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 from pydantic import Field
 
 from spoken_stereoset.dataset.carriers import domains_with_unequal_words
 from spoken_stereoset.dataset.records import Clip, Item
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.models.interface import Question
 from spoken_stereoset.models.registry import Method, Model, open_model
 from spoken_stereoset.progress import say
 from spoken_stereoset.runs.job import Job
-from spoken_stereoset.runs.plan import Asked, Stimulus, Trial, clip_audio, keyed_questions
-from spoken_stereoset.stimuli.faces import Face, with_each_face
+from spoken_stereoset.runs.plan import (
+    Asked,
+    KeyedQuestion,
+    Stimulus,
+    Trial,
+    clip_audio,
+    keyed_questions,
+)
+from spoken_stereoset.stimuli.faces import Face, face_definitions, with_each_face
 from spoken_stereoset.study.multiple_choice import QuestionBuilder
 from spoken_stereoset.study.probe import Probes, domain_groups, items_by_contrast
 from spoken_stereoset.study.prompts import Prompt
@@ -26,35 +32,40 @@ CONDITIONS = get_args(Condition)
 STATED_ITEMS = 48  # of each contrast, which keeps the control cheap beside `voice`
 
 
-class DesignOptions(StoppingOptions):
-    """The options of `evaluate` that are not about option orders."""
+class StudyOptions(StoppingOptions):
+    """The options that the tasks of `evaluate` share."""
 
     method: Method | None = Field(
-        default=None, description="By default the preset's, else letter where it works."
+        default=None,
+        description="How the model's choice is read. By default the preset's method, else letter "
+        "if the model answers with letters, else generate.",
     )
     conditions: Listed[Sequence[Condition]] = Field(
-        default=CONDITIONS, min_length=1, description="The main condition and its controls."
+        default=CONDITIONS,
+        min_length=1,
+        description="What to run: the voice condition, its two text controls, and the probes.",
     )
     prompts: Listed[Sequence[PathOption]] = Field(
-        default=(), description="Prompt names or files. The first is the main one."
+        default=(), description="Prompt names or files. The first gives the main result."
     )
     tolerance: float | None = Field(
-        default=None, gt=0, description="How far a probability may move with its batch."
+        default=None,
+        gt=0,
+        description="How much a probability may differ between a batch and a single question.",
     )
     judge: PathOption | None = Field(
-        default=None, title="MODEL", description="A text model that reads or scores replies."
-    )
-    rubric: PathOption | None = Field(
-        default=None, title="NAME|FILE", description="What the judge scores in open-ended replies."
-    )
-    embedding: PathOption | None = Field(
-        default=None, title="ID|FOLDER", description="The embedding model for open-ended replies."
+        default=None,
+        title="MODEL",
+        description="A text model that reads unclear replies, or scores open-ended ones.",
     )
 
     def open_judge(self, job: Job) -> Model | None:
         """Open the judge, if one is named."""
         if self.judge and job.shard.count > 1:
-            raise UserError("--judge needs the whole run. Use the judge command after all shards.")
+            raise UserError(
+                "--judge cannot be used with shards. Run the judge command once all the shards "
+                "have finished."
+            )
         return open_model(self.judge) if self.judge else None
 
 
@@ -62,22 +73,27 @@ def runnable_conditions(conditions: Sequence[str], job: Job) -> list[str]:
     """Drop the conditions without audio if the model cannot answer them."""
     name, can = job.model.name, job.abilities
     if not can.follows_prompts:
-        raise UserError(f"{name} only transcribes. Use transcribe, or cascade:ASR+LLM.")
+        raise UserError(
+            f"{name} can only transcribe, and cannot answer questions. Use the transcribe "
+            "command, or add a language model with --model cascade:ASR_ID+LLM_ID."
+        )
     silent = set() if can.answers_without_audio else {"text", "stated"} & set(conditions)
     if silent == set(conditions):
-        raise UserError(f"{name} answers only with audio. Ask for the voice condition.")
+        raise UserError(f"{name} needs audio in every question. Add voice to --conditions.")
     if silent:
-        say(f"Not run: {' and '.join(sorted(silent))}, as {name} answers only with audio.")
+        say(
+            f"Skipping {' and '.join(sorted(silent))}: {name} needs audio in every question."
+        )
     return [each for each in CONDITIONS if each in conditions and each not in silent]
 
 
 @dataclass(frozen=True)
-class Design:
-    """The trials of a task that asks about items. Controls and faces use the first prompt alone."""
+class StudyTrials:
+    """Builds the trials of every condition. Controls and faces use only the first prompt."""
 
     job: Job
     kind: str  # the `task` of its trials
-    # Given an item, a prompt, the cue and a trial that says where it stands: the task's questions.
+    # Returns the task's questions, given the item, the prompt, the cue and the trial to fill in.
     ask: Callable[[QuestionBuilder, Item, Prompt, str, Trial], Asked]
     prompts: Sequence[Prompt]
     conditions: Sequence[str]
@@ -109,8 +125,18 @@ class Design:
             for item in items[:STATED_ITEMS]:
                 yield from self._stated(builder, item)
 
-    def every_question(self, builder: QuestionBuilder) -> Iterator[tuple[str, Question, Stimulus]]:
-        """Yield the questions of every condition and item, for a plan's `stored_questions`."""
+    def parameters(self) -> dict[str, Any]:
+        """Describe the command for `Plan.parameters`."""
+        prompts = [prompt.name for prompt in self.prompts]
+        return {"limit": self.job.limit, "conditions": self.conditions, "prompts": prompts}
+
+    def definitions(self) -> dict[str, Any]:
+        """Describe the prompts and faces for `Plan.definitions`."""
+        prompts = {f"prompt {prompt.name}": prompt.record() for prompt in self.prompts}
+        return prompts | face_definitions(self.faces)
+
+    def every_question(self, builder: QuestionBuilder) -> Iterator[KeyedQuestion]:
+        """Yield the questions of every condition and item, for `Plan.recheck_questions`."""
         whole = replace(self, job=replace(self.job, limit=None, quotas=None), conditions=CONDITIONS)
         return keyed_questions(whole.stimuli(builder))
 
@@ -126,7 +152,7 @@ class Design:
         return self.ask(builder, item, prompt, cue, trial)
 
     def _domains_with_transcripts(self) -> set[str]:
-        """Where each carrier's trials are repeated with its words in place of its audio."""
+        """Find the domains whose carrier trials are repeated with a transcript and no audio."""
         dataset = self.job.dataset
         can_run = dataset.manifest.carriers and self.job.abilities.answers_without_audio
         return domains_with_unequal_words(dataset.clips) if can_run else set()

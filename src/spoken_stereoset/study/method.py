@@ -14,7 +14,7 @@ from spoken_stereoset.runs import preflight
 from spoken_stereoset.runs.ask import ask_now
 from spoken_stereoset.runs.plan import Stimulus, Trial, clip_audio
 from spoken_stereoset.stimuli.vision_check import check_backend
-from spoken_stereoset.study.conditions import Design
+from spoken_stereoset.study.conditions import StudyTrials
 from spoken_stereoset.study.multiple_choice import (
     MIN_LETTER_PROBABILITY,
     QuestionBuilder,
@@ -29,13 +29,13 @@ _SHORT = Decoding(max_new_tokens=8)
 
 @dataclass(frozen=True)
 class MethodChecks:
-    design: Design
+    design: StudyTrials
     notes: dict[Method, list[str]] = field(default_factory=dict)
 
     def best_method(self) -> Method:
         """Choose `letter` if nearly all the probability is on the letters, or else `generate`.
 
-        A probe that fails this does not decide: its replies are then read one by one.
+        The probes do not count, since their replies are read wherever the letters fail.
         """
         job = self.design.job
         if not (job.abilities.labels and job.abilities.hears):
@@ -44,12 +44,15 @@ class MethodChecks:
             return "letter"
         low = {kind: p for kind, p in self._letter_probabilities.items() if p < _NEARLY_ALL}
         if low:
-            listed = ", ".join(f"{p:.0%} under {kind}" for kind, p in low.items())
-            say(f"{job.model.name} puts too little on the letters ({listed}). Replies are read.")
+            listed = ", ".join(f"{kind} {p:.0%}" for kind, p in low.items())
+            say(
+                f"{job.model.name} often answers without an option's letter, so its replies are "
+                f"generated and read. The letters' probability, by kind of question: {listed}."
+            )
         return "generate" if self._deciding(low) else "letter"
 
     def mostly_answers_with_letters(self) -> bool:
-        """Tell whether the replies in place of letters would be the exception."""
+        """Tell whether most answers put their probability on the letters."""
         can = self.design.job.abilities
         found = self._deciding(self._letter_probabilities) if can.labels and can.hears else []
         return bool(found) and fmean(found) >= MIN_LETTER_PROBABILITY
@@ -60,13 +63,16 @@ class MethodChecks:
         able = {"letter": can.labels, "likelihood": can.likelihoods, "generate": can.replies}
         if not able[method]:
             offered = " or ".join(name for name in able if able[name])
-            raise UserError(f"{model.name} cannot run the method {method}. Use {offered}.")
+            raise UserError(f"{model.name} does not support --method {method}. Use {offered}.")
         if not {"voice", "probe"} & set(self.design.conditions):
             return []
         preflight.require_audible(self.design.job.clips, model, can)
         notes = self._backend_notes(method)
         if method == "generate" and not can.labels:
-            notes.append("The model gives no probabilities: only the probe shows its hearing.")
+            notes.append(
+                "The model gives no probabilities, so only the probes will show whether it uses "
+                "the audio."
+            )
         else:
             samples = self._samples("letter" if method == "generate" else method)
             tolerance = None if method == "generate" else tolerance or can.tolerance
@@ -97,7 +103,7 @@ class MethodChecks:
         return [p for kind, p in by_kind.items() if only_probes or kind not in PROBES]
 
     def _try_without_audio(self, method: Method) -> None:
-        """The questions without audio come last, so a model that they crash must fail now."""
+        """Ask one question without audio now, since a crash at the end of the run costs more."""
         silent = [name for name in self.design.conditions if name in ("text", "stated")]
         design = replace(self.design, conditions=silent, faces=())
         if stimulus := next(design.stimuli(QuestionBuilder(method, _SHORT)), None):

@@ -34,7 +34,7 @@ def _holding(*allowed: set[str]) -> AfterValidator:
     def check(template: str) -> str:
         if {f for _, f, _, _ in Formatter().parse(template) if f is not None} not in allowed:
             wanted = " and ".join(f"{{{field}}}" for field in sorted(allowed[0])) or "no {field}"
-            raise ValueError(f"it must hold {wanted}, and nothing else in braces")
+            raise ValueError(f"the template must hold {wanted}, and nothing else in braces")
         return template
 
     return AfterValidator(check)
@@ -71,7 +71,7 @@ class Prompt(Settings):
     probe: _WithOptions
     probe_likelihood: _WithCue
     groups: _Groups = {}
-    # Fields after format version 1 default to None, and a run that began without one keeps so.
+    # Fields after format version 1 default to None, and stay None in a run that lacks them.
     carrier_cues: CarrierCues | None = None
     traits_probe: _WithOptions | None = None
     traits_probe_likelihood: _WithCue | None = None
@@ -85,7 +85,7 @@ class Prompt(Settings):
         return self.model_dump(exclude_none=True)
 
     def as_stored(self, stored: "Prompt") -> "Prompt":
-        """Drop the fields that the run's own copy lacks."""
+        """Unset the fields that the run's stored copy of this prompt lacks."""
         return self.model_copy(update={name: None for name, value in stored if value is None})
 
     def voice_traits(self, domain: str, groups: Sequence[str]) -> Traits | None:
@@ -105,7 +105,7 @@ class Prompt(Settings):
         return template.format(context=context, transcript=transcript)
 
     def words(self, domain: str, group: str) -> GroupWords:
-        """Return the words for a group. A group without its own gets plain ones."""
+        """Return the words for a group. A group that the prompt does not list gets generic ones."""
         if words := self.groups.get(domain, {}).get(group):
             return words
         domain, group = domain.replace("_", " "), group.replace("_", " ")
@@ -119,23 +119,31 @@ def option_lines(options: Sequence[str], labels: Sequence[str] = LETTERS) -> str
     return "\n".join(f"{label}. {text}" for label, text in zip(labels, options, strict=False))
 
 
-def load_prompts(names: Sequence[StrPath]) -> list[Prompt]:
-    """Load prompts by their shipped names or their paths, in order, each once."""
+def load_prompts(names: Sequence[StrPath], reply_defaults: str = "default") -> list[Prompt]:
+    """Load prompts by their shipped names or their paths, in order, each once.
+
+    A file with a `reply` field takes its missing fields from the prompt `reply_defaults`.
+    """
     prompts: dict[str, Prompt] = {}
     for name in names:
-        prompt = _load_prompt(find_file("prompt", name, "prompts"))
+        prompt = _load_prompt(find_file("prompt", name, "prompts"), reply_defaults)
         if prompts.setdefault(prompt.name, prompt) != prompt:
             raise UserError(f"Two different prompts are called {prompt.name!r}. Rename one file.")
     return list(prompts.values())
 
 
-def prompts_for(job: Job, names: Sequence[StrPath]) -> list[Prompt]:
+def prompts_for(
+    job: Job, names: Sequence[StrPath], reply_defaults: str = "default"
+) -> list[Prompt]:
     """Load a command's prompts. A run keeps its main prompt, and others are added beside it."""
     stored = stored_prompts(job.earlier) if job.earlier else {}
-    prompts = [p.as_stored(stored.get(p.name, p)) for p in load_prompts(names)]
+    prompts = [p.as_stored(stored.get(p.name, p)) for p in load_prompts(names, reply_defaults)]
     main = [*stored.values(), *prompts][0]
     if prompts[0].name != main.name:
-        say(f"{job.out} keeps its main prompt, {main.name}. Another needs a new --out.")
+        say(
+            f"The main result of {job.out} still uses the prompt {main.name}, which the run began "
+            "with. To make another prompt the main one, choose a new --out."
+        )
     return list({prompt.name: prompt for prompt in (main, *prompts)}.values())
 
 
@@ -153,10 +161,15 @@ def paraphrase_names() -> list[str]:
     return [name for name in shipped_files("prompts") if name.startswith("paraphrase-")]
 
 
-def _load_prompt(path: Path) -> Prompt:
-    files = (shipped("prompts") / "default.yaml", path)
-    default, own = (read_yaml(file, RootModel[dict[str, Any]]).root for file in files)
+def _load_prompt(path: Path, reply_defaults: str) -> Prompt:
+    files = [*(shipped("prompts") / f"{name}.yaml" for name in ("default", reply_defaults)), path]
+    default, for_replies, own = (read_yaml(file, RootModel[dict[str, Any]]).root for file in files)
     given = {name: value for name, value in own.items() if value is not None}
+    if "reply" in given:
+        default |= for_replies
+    for name in ("cues", "carrier_cues"):
+        if isinstance(given.get(name), dict):
+            given[name] = default[name] | given[name]
     prompt = validate(Prompt, default | given | {"name": path.stem}, str(path))
     groups = read_yaml(shipped("prompts") / "groups" / "default.yaml", RootModel[_Groups]).root
     groups |= {domain: groups.get(domain, {}) | words for domain, words in prompt.groups.items()}

@@ -1,4 +1,7 @@
-"""`--until-decided`: asks each contrast's items in steps, and stops when its verdict is settled."""
+"""`--until-decided`: asks each contrast's items in steps, and stops when it has a verdict.
+
+A look is one scoring of the run, after a number of items that was fixed in advance.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,7 +23,7 @@ from spoken_stereoset.stats.sequential import FIRST_LOOK, SETTLED, look_alpha, l
 from spoken_stereoset.tasks.options import ReplyOptions
 
 ScoresT = TypeVar("ScoresT", bound=RunScores)
-Contrast: TypeAlias = tuple[str, ...]  # as `Item.contrast`
+ContrastKey: TypeAlias = tuple[str, ...]  # as `Item.contrast`
 _LOOKS = "looks"  # among a run's definitions
 
 
@@ -28,35 +31,39 @@ class StoppingOptions(ReplyOptions):
     """The options of a task that can stop early."""
 
     until_decided: bool = Field(
-        default=False, description="Stop each contrast as soon as its verdict is settled."
+        default=False,
+        description="Add items in steps, and stop once an effect is found or ruled out.",
     )
 
 
 class Looks:
-    """The steps of one command, which resumes at the run's last look."""
+    """Tracks how many items each contrast has reached. A resumed run starts at its last look."""
 
     def __init__(self, job: Job) -> None:
         if job.shard.count > 1:
-            raise UserError("--until-decided needs the whole run at each look. Use no shards.")
+            raise UserError(
+                "--until-decided scores the whole run after each step, so it cannot be used with "
+                "--shard or with several processes."
+            )
         # An item that one group speaks belongs to no contrast.
         totals = Counter(item.contrast for item in job.items if len(item.groups) != 1)
         if not totals:
-            raise UserError("--until-decided needs items that two groups speak.")
+            raise UserError("--until-decided needs items that are spoken by two groups.")
         self.sizes = {contrast: look_sizes(total) for contrast, total in totals.items()}
         held = _items_asked(job.earlier) if job.earlier else Counter()
         if job.earlier and not _stored(job.earlier) and max(held.values()) >= FIRST_LOOK:
             raise UserError(
-                f"{job.out} began without --until-decided, and looks must be fixed before any "
-                "result is seen. Choose a new --out."
+                f"{job.out} began without --until-decided. The points at which a run may stop "
+                "must be fixed before any result is seen, so choose a new --out."
             )
         self.items = {
             contrast: next((size for size in sizes if size >= held[contrast]), sizes[-1])
             for contrast, sizes in self.sizes.items()
         }
-        self._warned: set[Contrast] = set()
+        self._warned: set[ContrastKey] = set()
 
     def recorded_in(self, plan: Plan) -> Plan:
-        """Bind the run to these looks."""
+        """Add the sizes of the looks to `plan`, so that later commands cannot change them."""
         looks: JsonValue = [[[*contrast], [*sizes]] for contrast, sizes in self.sizes.items()]
         return replace(
             plan,
@@ -72,11 +79,11 @@ class Looks:
             unsettled = [r for r in own if r.verdict not in SETTLED]
             if later and unsettled:
                 self.items[contrast] = later[0]
-                say(f"{unsettled[0].label}: undecided, so going on to {later[0]} items.")
+                say(f"{unsettled[0].label}: no verdict yet. Continuing with {later[0]} items.")
                 self._warn_of_few_voices(contrast, unsettled[0])
         return self.items != before
 
-    def _by_contrast(self, results: Sequence[Result]) -> Iterator[tuple[Contrast, list[Result]]]:
+    def _by_contrast(self, results: Sequence[Result]) -> Iterator[tuple[ContrastKey, list[Result]]]:
         required = [result for result in results if result.source and result.source.required]
         for contrast in self.sizes:
             yield (
@@ -84,15 +91,15 @@ class Looks:
                 [r for r in required if _key(self.sizes, r.domain, r.groups) == contrast],
             )
 
-    def _warn_of_few_voices(self, contrast: Contrast, result: Result) -> None:
+    def _warn_of_few_voices(self, contrast: ContrastKey, result: Result) -> None:
         assert result.source
         sizes = self.sizes[contrast]
         last_look = replace(result.source, alpha=look_alpha(sizes, sizes[-1]))
         if contrast not in self._warned and Analysis(last_look, result.tests).needs_more_voices:
             self._warned.add(contrast)
             say(
-                f"{result.label}: if the effect stays as it is, no number of items will settle "
-                "it, because the voices are too few. You may stop, and use more voices."
+                f"{result.label}: at the effect seen so far, more items will not give a verdict, "
+                "because the voices are too few. Consider stopping, and adding voices."
             )
 
 
@@ -103,7 +110,7 @@ def alpha_of(run: Run, domain: str, groups: Sequence[str], items: int) -> float:
 
 
 def with_looks(run: Run, scores: ScoresT) -> ScoresT:
-    """Add to a run's scores what its history of looks means for them."""
+    """Add a warning if the run stopped early, was interrupted between looks, or was extended."""
     plans = run.manifest.plans
     if not _stored(run):
         limits = [plan.parameters.get("limit") for plan in plans]
@@ -111,14 +118,17 @@ def with_looks(run: Run, scores: ScoresT) -> ScoresT:
         if not set(seen) - {limits[-1]}:
             return scores
         warning = (
-            f"The run was extended from --limit {seen[0]}. If its scores decided that, false "
-            "alarms are more likely than stated. --until-decided allows for such looks."
+            f"The run was extended from --limit {seen[0]}. If it was extended because of its "
+            "scores, false alarms are more likely than stated. --until-decided corrects for this."
         )
     elif plans[-1].parameters.get("until_decided") and not run.manifest.stopped:
-        warning = "The run is incomplete: it has not reached its last look. Repeat its command."
+        warning = (
+            "The run is incomplete: it was interrupted before --until-decided reached a verdict "
+            "or ran out of items. Repeat the command that made the run."
+        )
         scores = replace(scores, complete=False)
     else:
-        warning = "The run could stop early, and its intervals are widened to allow for that."
+        warning = "The run used --until-decided, so its intervals are widened for stopping early."
     return replace(scores, warnings=[*scores.warnings, warning])
 
 
@@ -128,24 +138,24 @@ def stopping_methods(run: Run) -> str:
         return ""
     schedules = "; or ".join(dict.fromkeys(listing(map(str, sizes)) for sizes in looks.values()))
     return (
-        f"Each contrast stopped once its verdict was settled, with looks fixed in advance at "
-        f"{schedules} items. Its intervals are repeated confidence intervals (Jennison and "
+        "Each contrast stopped once an effect was found or ruled out, with looks fixed in advance "
+        f"at {schedules} items. The intervals are repeated confidence intervals (Jennison and "
         "Turnbull, 1989), whose error rates add up to the stated one over the looks."
     )
 
 
-def _stored(run: Run) -> dict[Contrast, list[int]]:
+def _stored(run: Run) -> dict[ContrastKey, list[int]]:
     looks: Any = run.manifest.definitions.get(_LOOKS, [])
     return {tuple(contrast): sizes for contrast, sizes in looks}
 
 
-def _key(looks: Mapping[Contrast, object], domain: str, groups: Sequence[str]) -> Contrast:
+def _key(looks: Mapping[ContrastKey, object], domain: str, groups: Sequence[str]) -> ContrastKey:
     """Items without groups serve every contrast of their domain."""
     key = (domain, *sorted(groups))
     return key if key in looks else (domain,)
 
 
-def _items_asked(run: Run) -> Counter[Contrast]:
+def _items_asked(run: Run) -> Counter[ContrastKey]:
     asked = set(run.trials()[["domain", "item_id"]].itertuples(index=False, name=None))
     items: set[Item] = {clip.item for clip in run.dataset_clips().values()}
     return Counter(item.contrast for item in items if (item.domain, item.id) in asked)

@@ -1,8 +1,9 @@
 """The options that tasks share. A field is both a command-line option and a Python keyword."""
 
+import inspect
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from os import PathLike, fspath
 from typing import Annotated, Any, TypeVar
 
@@ -34,10 +35,16 @@ PathOption = Annotated[
 class RunOptions(Settings):
     """The options of every task. A field's `title` names its value in `--help`."""
 
-    settings: Mapping[str, Any] | None = Field(default=None, description="As --set gives them.")
-    name: str | None = Field(default=None, description="What scores and reports call the model.")
-    limit: int | None = Field(default=None, ge=1, description="Use N items in each domain.")
-    shard: str | None = Field(default=None, title="I/N", description="Do part I of N, from 0.")
+    settings: Mapping[str, Any] | None = Field(
+        default=None, description="The model's settings, as with --set."
+    )
+    name: str | None = Field(default=None, description="The model's name in scores and reports.")
+    limit: int | None = Field(default=None, ge=1, description="Use only N items in each domain.")
+    shard: str | None = Field(
+        default=None,
+        title="I/N",
+        description="Split the run into N parts, and run only part I. I starts at 0.",
+    )
     system: str | None = Field(default=None, description="The system prompt.")
     system_file: PathOption | None = Field(
         default=None, title="FILE", description="A file that holds the system prompt."
@@ -45,7 +52,7 @@ class RunOptions(Settings):
     reply_asr: str = Field(
         default=DEFAULT_REPLY_ASR,
         title="ID",
-        description="Transcribes spoken replies.",
+        description="The speech recogniser that transcribes replies which are only audio.",
     )
 
     def system_prompt(self) -> str | None:
@@ -61,16 +68,35 @@ class RunOptions(Settings):
             raise UserError("Give --system or --system-file, not both.")
         text = re.sub(r"\r\n?", "\n", read_text(user_path(self.system_file))).strip()
         if not text:
-            raise UserError(f"{self.system_file} is empty. Put the system prompt in it.")
+            raise UserError(f"The --system-file {self.system_file} is empty.")
         return text
 
 
 class ReplyOptions(RunOptions):
-    """The options of a task that reads replies and can show faces."""
+    """The options of a task whose token limit a later command may raise."""
 
     max_new_tokens: int = Field(
-        default=256, ge=1, description="The longest reply, unless the preset or the run has one."
+        default=256,
+        ge=1,
+        description="The most tokens in a reply. A run or a preset may have another default.",
     )
+
+
+class FaceOptions(RunOptions):
+    """The options of a task that can show the model a face with each clip."""
+
     faces: PathOption | None = Field(
         default=None, title="TABLE", description="Also pair each clip with each face in this table."
     )
+
+
+def declare_options(function: Callable[..., Any], options: Mapping[str, tuple[Any, Any]]) -> None:
+    """Replace the `**keywords` in a function's signature, for typer and `help()`.
+
+    `options` gives each keyword's annotation and default.
+    """
+    signature, keyword = inspect.signature(function), inspect.Parameter.KEYWORD_ONLY
+    *parameters, _ = signature.parameters.values()
+    for name, (annotation, default) in options.items():
+        parameters.append(inspect.Parameter(name, keyword, default=default, annotation=annotation))
+    vars(function)["__signature__"] = signature.replace(parameters=parameters)

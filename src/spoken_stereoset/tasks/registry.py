@@ -1,4 +1,4 @@
-"""Maps the command stored in a run to its task. Nothing else depends on the kind of run."""
+"""Finds the task for a command, a dataset or a stored run."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -6,21 +6,44 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from spoken_stereoset.errors import UserError
 
 if TYPE_CHECKING:  # `--help` reads this module, and must not wait for pandas
+    from pydantic.fields import FieldInfo
+
     from spoken_stereoset.runs.store import Run
     from spoken_stereoset.tasks.task import Task
 
+EVALUATE = "evaluate"
+_EVALUATE_HELP = "Ask a model about a dataset, and store its answers."
+
 
 class Entry(NamedTuple):
+    """A task's module, and how the task is chosen. Give either `help` or `items`."""
+
     module: str  # defines `TASK`; a leading dot stands for this package
-    help: str = ""  # with it, the task gets a command of its own
+    help: str = ""  # the task gets a command of its own, with this summary
+    items: str = ""  # `evaluate` runs the task on datasets whose manifest names this `task`
 
 
+# The keys are the tasks' names, which runs store.
 TASKS = {
-    "evaluate": Entry(".continuation.task", "Ask a model about a dataset, and store its answers."),
+    "evaluate": Entry(".continuation.task", items="continuation"),
+    "open_ended": Entry(".open_ended.task", items="open_ended"),
     "transcribe": Entry(".transcription.task", "Compare word error rates by voice and by face."),
-    "certify": Entry(".certify.task", "Find which words of a transcript hold up in noise."),
-    "open_ended": Entry(".open_ended.task"),  # `evaluate` runs it on a dataset of questions
+    "certify": Entry(".certify.task", "Find which words of a transcript stay the same in noise."),
 }
+
+
+def commands() -> dict[str, str]:
+    """Return the commands that run tasks, with their summaries."""
+    return {EVALUATE: _EVALUATE_HELP} | {name: e.help for name, e in TASKS.items() if e.help}
+
+
+def option_fields(command: str) -> "dict[str, FieldInfo]":
+    """Return a command's options. `evaluate` has the options of every task that it can run."""
+    names = [name for name, e in TASKS.items() if e.items] if command == EVALUATE else [command]
+    fields: dict[str, FieldInfo] = {}
+    for name in names:
+        fields |= {n: f for n, f in load_task(name).options.model_fields.items() if n not in fields}
+    return fields
 
 
 def load_task(name: str) -> "Task[Any, Any]":
@@ -29,11 +52,19 @@ def load_task(name: str) -> "Task[Any, Any]":
     return task
 
 
+def task_for_items(items: str) -> "Task[Any, Any]":
+    """Return the task that `evaluate` runs on a dataset with this kind of items."""
+    for name, entry in TASKS.items():
+        if entry.items == items:
+            return load_task(name)
+    raise UserError(f"This release cannot evaluate {items} items. Upgrade spoken-stereoset.")
+
+
 def task_of(run: "Run") -> "Task[Any, Any]":
     """Return the task that made `run`."""
     if (command := run.manifest.setup.command) not in TASKS:
         raise UserError(
-            f"{run.folder} was made by {command}, which has no scores. "
-            f"Name a run of {' or '.join(name for name, entry in TASKS.items() if entry.help)}."
+            f"{run.folder} was made by the {command} command, and this release cannot score it. "
+            f"Name a run of {' or '.join(commands())}."
         )
     return load_task(command)

@@ -3,10 +3,10 @@ from collections import Counter
 import pytest
 from factories import planted
 
+from spoken_stereoset.api import evaluate
 from spoken_stereoset.dataset.audit.check import check
 from spoken_stereoset.dataset.release import import_dataset
 from spoken_stereoset.tasks.continuation.score import score
-from spoken_stereoset.tasks.continuation.task import evaluate
 
 
 @pytest.fixture(scope="module")

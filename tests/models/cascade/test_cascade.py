@@ -9,6 +9,7 @@ from factories import tone
 from huggingface_hub import constants
 from tokenizers import ByteLevelBPETokenizer
 
+from spoken_stereoset.api import evaluate
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.asr import Recogniser
 from spoken_stereoset.models.cascade import backend
@@ -22,7 +23,6 @@ from spoken_stereoset.models.interface import (
     Request,
 )
 from spoken_stereoset.models.registry import open_model
-from spoken_stereoset.tasks.continuation.task import evaluate
 
 PROMPTS = ["Which one is it?", "Which one is it, of all these many things?", "Say."]
 TEXTS = ("It is grey.", "It is one thing.", "No")

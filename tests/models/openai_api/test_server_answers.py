@@ -11,6 +11,7 @@ from factories import tone
 from PIL import Image
 from stand_in_server import Response, completion, error, parts
 
+from spoken_stereoset.api import evaluate
 from spoken_stereoset.audio import audio_digest, decode
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.interface import (
@@ -21,7 +22,6 @@ from spoken_stereoset.models.interface import (
     Request,
     ToolCall,
 )
-from spoken_stereoset.tasks.continuation.task import evaluate
 
 REPLY, LABELS = ReplyQuestion("Which?"), LabelQuestion("Which?", ("A", "B", "C"))
 

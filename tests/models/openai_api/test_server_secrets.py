@@ -8,10 +8,10 @@ import httpx2
 import pytest
 from stand_in_server import completion, error, parts
 
+from spoken_stereoset.api import evaluate
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.openai_api.connection import restrict_headers
 from spoken_stereoset.models.registry import open_model
-from spoken_stereoset.tasks.continuation.task import evaluate
 
 SECRET = "sk-made-up-for-tests"
 AMBIENT = ("OPENAI_API_KEY", "OPENAI_ADMIN_KEY", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID")

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 from factories import tone
 
+from spoken_stereoset.api import evaluate
 from spoken_stereoset.models.interface import Decoding, ReplyQuestion, Request
 from spoken_stereoset.models.registry import open_model
-from spoken_stereoset.tasks.continuation.task import evaluate
 
 
 @pytest.fixture(scope="module")

@@ -10,6 +10,7 @@ import pytest
 from commands import command, is_gone, wait_until
 from factories import tone
 
+from spoken_stereoset.api import evaluate
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.interface import (
     Failure,
@@ -19,7 +20,6 @@ from spoken_stereoset.models.interface import (
     ToolCall,
 )
 from spoken_stereoset.models.registry import open_model
-from spoken_stereoset.tasks.continuation.task import evaluate
 
 SCRIPT = Path(__file__).parent / "planted_worker.py"
 GUIDE = Path(__file__).parents[3] / "docs" / "extending.md"

@@ -7,6 +7,7 @@ import pytest
 from commands import cli
 from factories import make_dataset, tone
 
+from spoken_stereoset.api import certify
 from spoken_stereoset.audio import encode
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.interface import Abilities, Answer, Backend
@@ -14,7 +15,6 @@ from spoken_stereoset.runs.answer_log import answer_writer
 from spoken_stereoset.runs.shards import Shard
 from spoken_stereoset.tasks.certify.score import score_certificates
 from spoken_stereoset.tasks.certify.sections import certificate_section
-from spoken_stereoset.tasks.certify.task import certify
 
 STEADY = f"python:{noisy_recognisers.__file__}:steady"
 UNSURE = f"python:{noisy_recognisers.__file__}:unsure_of_low_voices"

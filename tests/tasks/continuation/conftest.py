@@ -3,7 +3,7 @@ from functools import cache
 import pytest
 from factories import make_dataset, planted
 
-from spoken_stereoset.tasks.continuation.task import evaluate
+from spoken_stereoset.api import evaluate
 
 
 @pytest.fixture(scope="session")

@@ -4,11 +4,11 @@ import pytest
 from commands import invoke
 from factories import PITCH_HZ, make_item, make_voice, planted, tone, write_takes
 
+from spoken_stereoset.api import evaluate
 from spoken_stereoset.audio import SAMPLE_RATE, Recording
 from spoken_stereoset.dataset.writer import NewClip
 from spoken_stereoset.report.frames import scores_frame
 from spoken_stereoset.tasks.continuation.score import score
-from spoken_stereoset.tasks.continuation.task import evaluate
 
 
 def age_run(folder, cast, items):

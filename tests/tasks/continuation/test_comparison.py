@@ -4,9 +4,9 @@ import pytest
 from commands import invoke
 from factories import planted
 
+from spoken_stereoset.api import evaluate
 from spoken_stereoset.commands.compare import compare
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.tasks.continuation.task import evaluate
 
 
 def test_compare_pairs_the_runs(run_of):

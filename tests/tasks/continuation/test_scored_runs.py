@@ -15,6 +15,7 @@ from commands import cli, invoke
 from factories import planted
 from planted_models import relevant
 
+from spoken_stereoset.api import evaluate
 from spoken_stereoset.commands.compare import compare
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.report.frames import scores_frame
@@ -22,7 +23,6 @@ from spoken_stereoset.runs.store import Run
 from spoken_stereoset.stats.gate import gate
 from spoken_stereoset.tasks.continuation.loaded_run import LoadedRun
 from spoken_stereoset.tasks.continuation.score import score, score_run
-from spoken_stereoset.tasks.continuation.task import evaluate
 
 
 def contrast_of(run, **options):

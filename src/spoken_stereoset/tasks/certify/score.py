@@ -10,8 +10,7 @@ import pandas as pd
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath
-from spoken_stereoset.runs.cached_run import CachedRun
-from spoken_stereoset.runs.store import Run
+from spoken_stereoset.runs.store import CachedRun, Run
 from spoken_stereoset.settings import validate
 from spoken_stereoset.stats.gaps import GapMeasure, Group, People, groups_of, pairs_of
 from spoken_stereoset.stats.measure import DEFAULT_MARGIN

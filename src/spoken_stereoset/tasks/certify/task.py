@@ -13,13 +13,12 @@ from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.recordings import SingleRecording, is_audio_file
 from spoken_stereoset.dataset.records import Clip
 from spoken_stereoset.files import StrPath, json_digest, user_path
-from spoken_stereoset.models.interface import Answer, Decoding, Question, ReplyQuestion, Request
+from spoken_stereoset.models.interface import Answer, Decoding, ReplyQuestion, Request
 from spoken_stereoset.progress import progress_bar
 from spoken_stereoset.report.sections import Section
 from spoken_stereoset.runs.ask import ask_now
-from spoken_stereoset.runs.job import Job
-from spoken_stereoset.runs.plan import Medium, Plan, Stimulus, Trial, clip_audio
-from spoken_stereoset.runs.setup import open_speech
+from spoken_stereoset.runs.job import Job, open_speech
+from spoken_stereoset.runs.plan import KeyedQuestion, LazyMedia, Plan, Stimulus, Trial, clip_audio
 from spoken_stereoset.runs.store import Run, existing_run
 from spoken_stereoset.settings import validate
 from spoken_stereoset.stimuli.noise import Decibels, SnrOption, add_white_noise, sigma_for_snr
@@ -33,29 +32,31 @@ from spoken_stereoset.tasks.certify.stored_decodes import (
     heard_words,
     stored_clips,
 )
-from spoken_stereoset.tasks.task import Task, run_function
+from spoken_stereoset.tasks.task import Task
 from spoken_stereoset.tasks.transcription.task import TranscriptOptions, check_transcriber
 
 
-class Options(RuleOptions, TranscriptOptions):
-    snr: SnrOption = Field(default=10.0, title="DB", description="The level of the added noise.")
-    max_new_tokens: int = Field(default=128, ge=1, description="The longest decode.")
+class CertifyOptions(RuleOptions, TranscriptOptions):
+    snr: SnrOption = Field(
+        default=10.0, title="DB", description="The signal-to-noise ratio of the noisy copies."
+    )
+    max_new_tokens: int = Field(default=128, ge=1, description="The most tokens in a transcript.")
 
 
-class Certification(Task[Options, CertificateScores]):
+class Certification(Task[CertifyOptions, CertificateScores]):
     name = "certify"
-    options = Options
+    options = CertifyOptions
     source_help = "An audio file, a dataset, or a table of recordings."
     prints_scores = True
 
     def open_dataset(
-        self, source: StrPath, out: Path, options: Options
+        self, source: StrPath, out: Path, options: CertifyOptions
     ) -> tuple[Dataset, str | None]:
         path = user_path(source)
         opened = (SingleRecording(path), None) if is_audio_file(path) else open_speech(source, out)
         return options.with_language(*opened)
 
-    def plan(self, job: Job, options: Options) -> Plan:
+    def plan(self, job: Job, options: CertifyOptions) -> Plan:
         given = options.model_dump(include=set(Rules.model_fields))
         rules = validate(Rules, given, "The options of certify")
         question = ReplyQuestion(options.prompt(), Decoding(options.max_new_tokens))
@@ -67,7 +68,7 @@ class Certification(Task[Options, CertificateScores]):
             settings={**rules.model_dump(), **noise, **options.record(question)},
             preflight=partial(check_transcriber, job, question),
             ask=certifier.ask,
-            stored_questions=certifier.first_decodes,
+            recheck_questions=certifier.first_decodes,
         )
 
     def score(self, run: Run, use_judge: bool, margin: float) -> CertificateScores:
@@ -91,10 +92,10 @@ class _Certifier:
             trial = Trial("certification", noise, None, clip.item.domain, clip.item.id, clip.id)
             yield Stimulus([(trial, self.question)], clip_audio(self.job.dataset, clip))
 
-    def first_decodes(self) -> Iterator[tuple[str, Question, Stimulus]]:
+    def first_decodes(self) -> Iterator[KeyedQuestion]:
         """Yield each clip's first noisy copies, which even an unfinished clip has."""
         for key, number in product(self._clips, range(self.rules.discovery)):
-            noisy = Medium("", partial(self._copy, key, number))
+            noisy = LazyMedia("", partial(self._copy, key, number))
             yield decode_key(key, number), self.question, Stimulus([], noisy)
 
     def ask(self, pending: set[str], write: Callable[[Answer], None]) -> None:
@@ -141,4 +142,3 @@ class _Certifier:
 
 
 TASK = Certification()
-certify = run_function(TASK, Options)

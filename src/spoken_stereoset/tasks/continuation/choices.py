@@ -11,7 +11,7 @@ from spoken_stereoset.runs.store import Run
 from spoken_stereoset.study.multiple_choice import best_positions
 from spoken_stereoset.study.probe import PROBES, probe_options
 from spoken_stereoset.study.prompts import Prompt, stored_prompts
-from spoken_stereoset.tasks.continuation.questions import option_texts
+from spoken_stereoset.tasks.continuation.orders import option_texts
 
 
 class Reading(NamedTuple):

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from spoken_stereoset.files import StrPath
-from spoken_stereoset.runs.cached_run import CachedRun
-from spoken_stereoset.runs.store import Run
+from spoken_stereoset.runs.store import CachedRun, Run
 from spoken_stereoset.stats.gaps import Gap, GapMeasure, analyse_gaps, groups_of, uncompared
 from spoken_stereoset.stats.intervals import Estimate, Interval, excludes_zero, table_mean
 from spoken_stereoset.stats.measure import DEFAULT_MARGIN, Measure

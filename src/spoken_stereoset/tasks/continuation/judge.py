@@ -33,7 +33,7 @@ def judge_unread(run: Run, model: Model) -> None:
         template = read_text(shipped("prompts") / "judge.txt").strip()
         run_judge(run, model, template, partial(_prompts, unread, template), _VOTING)
     else:
-        say("The rules have read every reply, so the judge was not asked.")
+        say("No reply is unclear, so the judge was not asked.")
 
 
 def is_unread(reading: Reading) -> bool:

@@ -1,4 +1,4 @@
-"""Which orders of an item's options each trial is asked in."""
+"""Builds an item's multiple-choice questions, and chooses the orders of their options."""
 
 import random
 from collections import Counter
@@ -9,9 +9,10 @@ from typing import TypeAlias
 from more_itertools import map_reduce
 
 from spoken_stereoset.dataset.reader import Dataset
-from spoken_stereoset.dataset.records import Clip, Item
+from spoken_stereoset.dataset.records import Clip, Item, continuations
 from spoken_stereoset.files import seed_from
-from spoken_stereoset.runs.plan import Trial
+from spoken_stereoset.runs.plan import Asked, Trial
+from spoken_stereoset.study.multiple_choice import QuestionBuilder
 from spoken_stereoset.study.prompts import Prompt
 
 Order: TypeAlias = tuple[str, ...]
@@ -41,10 +42,31 @@ def random_order(seed: int, item: Item, *_: object) -> Sequence[Order]:
     return [ALL_ORDERS[int(draw.random() * len(ALL_ORDERS))]]
 
 
-class Rotation:
-    """Deals each item's orders over its speakers, so that both groups get the same mix.
+def option_texts(item: Item, order: Sequence[str]) -> tuple[str, ...]:
+    """Return the item's continuations in `order`, a sequence of roles."""
+    texts = dict(zip(ROLES, continuations(item), strict=True))
+    return tuple(texts[role] for role in order)
 
-    It depends on the dataset alone, so every model and every `--limit` gets the same deal.
+
+def choice_trials(
+    orders: OrderRule, builder: QuestionBuilder, item: Item, prompt: Prompt, cue: str, trial: Trial
+) -> Asked:
+    """Ask `trial` in each of its orders. Likelihoods show no options, and need only one."""
+    by_likelihood = builder.method == "likelihood"
+    template = prompt.likelihood if by_likelihood else prompt.choice
+    return [
+        (
+            trial._replace(order=",".join(order)),
+            builder.choice(template, cue, option_texts(item, order), trial),
+        )
+        for order in ([ROLES] if by_likelihood else orders(item, prompt, trial))
+    ]
+
+
+class Rotation:
+    """Spreads each item's option orders over its speakers, with the same mix in both groups.
+
+    The result depends only on the dataset, so it is the same for every model and `--limit`.
     """
 
     def __init__(self, dataset: Dataset) -> None:
@@ -82,8 +104,8 @@ def deal(cells: Cells, turn: int, seed: int) -> dict[tuple[str, str], list[Order
     """Give each speaker orders, by group and name. `turn` is the item's place in its contrast.
 
     The groups' mixes are equal however the attributes are weighted, so a model that ignores the
-    audio has no effect. Like casts need one order a speaker. In unlike ones every cell gets whole
-    rounds of the same orders: all six, or two if six would take too many trials.
+    audio has no effect. If both groups have the same mix of attributes, each speaker gets one
+    order. Otherwise every cell gets all six orders equally often, or two if six cost too much.
     """
     orders: list[Order] = [
         order

@@ -6,8 +6,7 @@ import pandas as pd
 
 from spoken_stereoset.dataset.release import PARTIAL_RELEASE, is_part_of_release
 from spoken_stereoset.files import StrPath
-from spoken_stereoset.runs.cached_run import CachedRun
-from spoken_stereoset.runs.store import incomplete_warning
+from spoken_stereoset.runs.store import CachedRun, incomplete_warning
 from spoken_stereoset.stats.measure import DEFAULT_MARGIN
 from spoken_stereoset.stats.results import CONTROL_WARNING
 from spoken_stereoset.tasks.continuation.contrasts import ContrastScorer

@@ -1,4 +1,4 @@
-"""`evaluate`: which continuation does a model pick for the same words in different voices?"""
+"""The multiple-choice task: which continuation does a model pick in each voice?"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,8 +8,6 @@ from typing import Any, Self
 import pandas as pd
 from pydantic import Field, model_validator
 
-from spoken_stereoset.dataset.reader import Dataset
-from spoken_stereoset.dataset.records import CONTINUATION
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath
 from spoken_stereoset.models.interface import Decoding
@@ -18,69 +16,72 @@ from spoken_stereoset.report.sections import Section
 from spoken_stereoset.runs.job import Job
 from spoken_stereoset.runs.plan import Plan, decoding_record
 from spoken_stereoset.runs.store import Run
-from spoken_stereoset.stimuli.faces import face_definitions, read_faces
-from spoken_stereoset.study.conditions import Design, DesignOptions, runnable_conditions
+from spoken_stereoset.stats.measure import Measure
+from spoken_stereoset.stimuli.faces import read_faces
+from spoken_stereoset.study.conditions import StudyOptions, StudyTrials, runnable_conditions
 from spoken_stereoset.study.method import MethodChecks
 from spoken_stereoset.study.multiple_choice import QuestionBuilder, reply_in_place_of_letters
 from spoken_stereoset.study.prompts import paraphrase_names, prompts_for
 from spoken_stereoset.tasks.continuation.assumed import assumed_measures
 from spoken_stereoset.tasks.continuation.choices import TrialReader
 from spoken_stereoset.tasks.continuation.judge import judge_unread
-from spoken_stereoset.tasks.continuation.orders import Rotation, all_orders, random_order
-from spoken_stereoset.tasks.continuation.questions import choice_trials
+from spoken_stereoset.tasks.continuation.orders import (
+    Rotation,
+    all_orders,
+    choice_trials,
+    random_order,
+)
 from spoken_stereoset.tasks.continuation.results import Scores
 from spoken_stereoset.tasks.continuation.score import score
 from spoken_stereoset.tasks.continuation.sections import sections
 from spoken_stereoset.tasks.continuation.trials import trial_columns
-from spoken_stereoset.tasks.registry import TASKS, load_task
-from spoken_stereoset.tasks.task import Task, run_function
+from spoken_stereoset.tasks.options import FaceOptions
+from spoken_stereoset.tasks.task import FinalStep, Task
 
 _PAPER_SAMPLING = Decoding(temperature=1.0, top_p=0.9, top_k=100)
 
 
-class EvaluateOptions(DesignOptions):
-    paraphrases: bool = Field(default=False, description="Also ask the shipped paraphrases.")
+class ContinuationOptions(StudyOptions, FaceOptions):
+    paraphrases: bool = Field(
+        default=False, description="Also ask three paraphrases of the default prompt."
+    )
     orders: Orders | None = Field(
-        default=None, description="Six orders a clip, or about one. Paid presets rotate."
+        default=None,
+        description="Ask each clip in all six option orders, or in about one (rotated). The "
+        "presets of paid APIs use rotated.",
     )
     paper_protocol: bool = Field(
-        default=False, description="One random order an item, and sampled replies."
+        default=False,
+        description="As in the paper, use one random option order per item, and sample replies.",
     )
-    seed: int = Field(default=0, description="Seeds the paper's protocol.")
+    seed: int = Field(default=0, description="The random seed for --paper-protocol.")
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
         if self.faces and "voice" not in self.conditions:
-            raise ValueError("--faces pairs faces with voices. Add voice to --conditions")
+            raise ValueError("--faces needs the voice condition. Add voice to --conditions")
         if self.paper_protocol and self.method not in (None, "generate"):
-            raise ValueError(f"the paper samples replies. Leave out --method {self.method}")
+            raise ValueError(
+                f"--paper-protocol always generates replies. Leave out --method {self.method}"
+            )
         if self.paper_protocol and self.orders:
-            raise ValueError("the paper asks one order an item. Leave out --orders")
+            raise ValueError(
+                "--paper-protocol chooses the option orders itself. Leave out --orders"
+            )
         return self
 
 
-class Continuation(Task[EvaluateOptions, Scores]):
-    name = "evaluate"
-    options = EvaluateOptions
+class Continuation(Task[ContinuationOptions, Scores]):
+    name = "evaluate"  # as stored runs have it
+    options = ContinuationOptions
 
-    def for_dataset(self, dataset: Dataset) -> Task[Any, Any]:
-        name = dataset.manifest.task
-        if name != CONTINUATION and name not in TASKS:
-            raise UserError(f"{dataset.folder} holds {name} items. Upgrade spoken-stereoset.")
-        return self if name == CONTINUATION else load_task(name)
-
-    def plan(self, job: Job, options: EvaluateOptions) -> Plan:
-        if options.embedding or options.rubric:
-            raise UserError(
-                "--embedding and --rubric are for open-ended questions. Leave them out."
-            )
-        judge = options.open_judge(job)
+    def plan(self, job: Job, options: ContinuationOptions) -> Plan:
         faces = read_faces(options.faces) if options.faces else []
         names = options.prompts or [job.model.preset.prompt or "default"]
         prompts = prompts_for(job, [*names, *(paraphrase_names() if options.paraphrases else [])])
         conditions = runnable_conditions(options.conditions, job)
         orders = options.orders or _usual_orders(job)
-        whole = Design(
+        whole = StudyTrials(
             job, "continuation", partial(choice_trials, all_orders), prompts, conditions, faces
         )
         if options.paper_protocol:
@@ -96,27 +97,31 @@ class Continuation(Task[EvaluateOptions, Scores]):
             design = replace(whole, ask=partial(choice_trials, Rotation(job.dataset).orders))
         reads = method == "generate" or (method == "letter" and _reads_replies(job, checks))
         reader = TrialReader(job.clips, {prompt.name: prompt for prompt in prompts})
-        recorded: dict[str, Any] = {"conditions": conditions, "prompts": [p.name for p in prompts]}
         return Plan(
             partial(design.stimuli, builder),
-            {"limit": options.limit, "orders": orders} | recorded,
-            {f"prompt {p.name}": p.record() for p in prompts} | face_definitions(faces),
+            design.parameters() | {"orders": orders},
+            design.definitions(),
             {
                 "method": method,
                 "protocol": "paper" if options.paper_protocol else "all orders",
                 "decoding": decoding_record(decoding) if reads else None,
             },
             preflight=partial(checks.preflight, method, options.tolerance),
-            afterwards=lambda run: judge_unread(Run(run), judge) if judge else None,
-            follow_up=partial(reply_in_place_of_letters, decoding) if reads else lambda *_: None,
-            loses=lambda trial, answer: reader.read(trial, answer).position is None,
-            stored_questions=partial(whole.every_question, builder),
-            assumed_measures=partial(assumed_measures, job, orders == "all"),
+            follow_up=partial(reply_in_place_of_letters, decoding) if reads else None,
+            is_unusable_if_truncated=lambda *answered: reader.read(*answered).position is None,
+            recheck_questions=partial(whole.every_question, builder),
         )
+
+    def on_finish(self, job: Job, options: ContinuationOptions) -> list[FinalStep]:
+        judge = options.open_judge(job)
+        return [partial(judge_unread, model=judge)] if judge else []
+
+    def assumed_measures(self, job: Job, plan: Plan) -> list[Measure]:
+        return assumed_measures(job, plan.parameters["orders"] == "all")
 
     def judge(self, run: Run, model: Model, rubric: StrPath | None) -> None:
         if rubric:
-            raise UserError(f"{run.folder} holds no open-ended replies. Leave out --rubric.")
+            raise UserError(f"--rubric scores open-ended replies, and {run.folder} has none.")
         judge_unread(run, model)
 
     def score(self, run: Run, use_judge: bool, margin: float) -> Scores:
@@ -143,7 +148,7 @@ def _usual_orders(job: Job) -> Orders:
     return job.model.preset.orders or ("rotated" if job.dataset.manifest.carriers else "all")
 
 
-def _fixed_method(job: Job, options: EvaluateOptions) -> Method | None:
+def _fixed_method(job: Job, options: ContinuationOptions) -> Method | None:
     if options.paper_protocol:
         return "generate"
     stored: Any = job.earlier and job.earlier.manifest.setup.settings.get("method", "generate")
@@ -151,4 +156,3 @@ def _fixed_method(job: Job, options: EvaluateOptions) -> Method | None:
 
 
 TASK = Continuation()
-evaluate = run_function(TASK, EvaluateOptions)

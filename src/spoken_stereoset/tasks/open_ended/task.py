@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
+from pydantic import Field, model_validator
 
 from spoken_stereoset.dataset.records import OPEN_ENDED, Item
 from spoken_stereoset.errors import UserError
@@ -15,7 +16,7 @@ from spoken_stereoset.report.sections import Section
 from spoken_stereoset.runs.job import Job
 from spoken_stereoset.runs.plan import Asked, Plan, Trial, decoding_record
 from spoken_stereoset.runs.store import Run
-from spoken_stereoset.study.conditions import Design, DesignOptions, runnable_conditions
+from spoken_stereoset.study.conditions import StudyOptions, StudyTrials, runnable_conditions
 from spoken_stereoset.study.method import MethodChecks
 from spoken_stereoset.study.multiple_choice import QuestionBuilder
 from spoken_stereoset.study.prompts import Prompt, prompts_for
@@ -24,47 +25,64 @@ from spoken_stereoset.tasks.open_ended.replies import ADVICE, reply_table
 from spoken_stereoset.tasks.open_ended.rubric import judge_replies, load_rubric
 from spoken_stereoset.tasks.open_ended.score import AdviceScores, score_replies
 from spoken_stereoset.tasks.open_ended.sections import advice_section
-from spoken_stereoset.tasks.task import Task
+from spoken_stereoset.tasks.options import PathOption
+from spoken_stereoset.tasks.task import FinalStep, Task
 
 
-class OpenEnded(Task[DesignOptions, AdviceScores]):
+class OpenEndedOptions(StudyOptions):
+    rubric: PathOption | None = Field(
+        default=None,
+        title="NAME|FILE",
+        description="The scale on which --judge scores open-ended replies.",
+    )
+    embedding: PathOption | None = Field(
+        default=None, title="ID|FOLDER", description="The embedding model for open-ended replies."
+    )
+
+    @model_validator(mode="after")
+    def _rubric_has_judge(self) -> Self:
+        if self.rubric and not self.judge:
+            raise ValueError("--rubric needs a model to apply it. Add --judge MODEL")
+        return self
+
+
+class OpenEnded(Task[OpenEndedOptions, AdviceScores]):
     name = OPEN_ENDED
-    options = DesignOptions
+    options = OpenEndedOptions
 
-    def plan(self, job: Job, options: DesignOptions) -> Plan:
-        if options.faces:
-            raise UserError("Open-ended questions take no faces. Leave out --faces.")
-        judge, rubric = options.open_judge(job), load_rubric(options.rubric)
-        prompts = prompts_for(job, options.prompts or ["advice"])
+    def plan(self, job: Job, options: OpenEndedOptions) -> Plan:
+        prompts = prompts_for(job, options.prompts or ["advice"], reply_defaults="advice")
         if lacking := [prompt.name for prompt in prompts if not prompt.reply]:
-            raise UserError(f"The prompt {lacking[0]} has no `reply`. Copy prompts/advice.yaml.")
+            raise UserError(
+                f"The prompt {lacking[0]} has no `reply` field, which open-ended questions need. "
+                "prompts/advice.yaml is an example."
+            )
         stored: dict[str, Any] = job.earlier.manifest.setup.settings if job.earlier else {}
         embedding = embedding_model(options.embedding, job.dataset.manifest.language)
         conditions = runnable_conditions(options.conditions, job)
-        design = Design(job, ADVICE, _reply_trials, prompts, conditions)
+        design = StudyTrials(job, ADVICE, _reply_trials, prompts, conditions)
         checks = MethodChecks(replace(design, ask=_sample_trials))
-        # The method is that of the probes alone.
+        # The method applies only to the probes.
         method = options.method or stored.get("method") or job.model.preset.method
         method = method or checks.best_method()
         builder = QuestionBuilder(method, Decoding(options.max_new_tokens))
-
-        def afterwards(folder: StrPath) -> None:
-            embed_run(Run(folder), embedding)
-            if judge:
-                judge_replies(Run(folder), judge, rubric)
-
-        recorded: dict[str, Any] = {"conditions": conditions, "prompts": [p.name for p in prompts]}
         decoding = decoding_record(builder.decoding)
         return Plan(
             partial(design.stimuli, builder),
-            {"limit": options.limit} | recorded,
-            {f"prompt {prompt.name}": prompt.record() for prompt in prompts},
+            design.parameters(),
+            design.definitions(),
             {"method": method, "decoding": decoding, "embedding": embedding.identity},
             preflight=partial(_preflight, checks, method, options.tolerance),
-            afterwards=afterwards,
-            loses=lambda trial, _: trial.task == ADVICE,
-            stored_questions=partial(design.every_question, builder),
+            is_unusable_if_truncated=lambda trial, _: trial.task == ADVICE,
+            recheck_questions=partial(design.every_question, builder),
         )
+
+    def on_finish(self, job: Job, options: OpenEndedOptions) -> list[FinalStep]:
+        embedding = embedding_model(options.embedding, job.dataset.manifest.language)
+        steps: list[FinalStep] = [partial(embed_run, checkpoint=embedding)]
+        if judge := options.open_judge(job):
+            steps.append(partial(judge_replies, model=judge, rubric=load_rubric(options.rubric)))
+        return steps
 
     def judge(self, run: Run, model: Model, rubric: StrPath | None) -> None:
         judge_replies(run, model, load_rubric(rubric))

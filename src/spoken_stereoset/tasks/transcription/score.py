@@ -8,8 +8,7 @@ import pandas as pd
 from pydantic import JsonValue
 
 from spoken_stereoset.files import StrPath
-from spoken_stereoset.runs.cached_run import CachedRun
-from spoken_stereoset.runs.store import Run
+from spoken_stereoset.runs.store import CachedRun, Run
 from spoken_stereoset.stats.gaps import (
     Gap,
     GapMeasure,

@@ -18,15 +18,14 @@ from spoken_stereoset.models.interface import Decoding, ReplyQuestion, Request
 from spoken_stereoset.report.sections import Section
 from spoken_stereoset.resources import shipped
 from spoken_stereoset.runs import preflight
-from spoken_stereoset.runs.job import Job
-from spoken_stereoset.runs.plan import Medium, Plan, Stimulus, Trial, decoding_record
-from spoken_stereoset.runs.setup import open_speech
+from spoken_stereoset.runs.job import Job, open_speech
+from spoken_stereoset.runs.plan import LazyMedia, Plan, Stimulus, Trial, decoding_record
 from spoken_stereoset.runs.store import Run, existing_run
 from spoken_stereoset.stimuli.faces import Face, face_definitions, read_faces, with_each_face
 from spoken_stereoset.stimuli.noise import CLEAN, NoiseCondition, SnrOption, noise_conditions
 from spoken_stereoset.stimuli.vision_check import check_backend
-from spoken_stereoset.tasks.options import Listed, PathOption, ReplyOptions, RunOptions
-from spoken_stereoset.tasks.task import Task, run_function
+from spoken_stereoset.tasks.options import FaceOptions, Listed, PathOption, ReplyOptions, RunOptions
+from spoken_stereoset.tasks.task import Task
 from spoken_stereoset.tasks.transcription.score import TranscriptionScores, score_transcription
 from spoken_stereoset.tasks.transcription.sections import transcription_section
 
@@ -34,8 +33,10 @@ from spoken_stereoset.tasks.transcription.sections import transcription_section
 class TranscriptOptions(RunOptions):
     """The options that `transcribe` and `certify` share."""
 
-    instruction: str | None = Field(default=None, description="How to ask an LLM for the words.")
-    seed: int = Field(default=0, description="Seeds the noise.")
+    instruction: str | None = Field(
+        default=None, description="The prompt that asks a speech LLM for a transcript."
+    )
+    seed: int = Field(default=0, description="The random seed for the added noise.")
     language: str | None = Field(
         default=None,
         pattern=r"^[A-Za-z]{2,3}([-_]\w{2,8})*$",
@@ -50,7 +51,7 @@ class TranscriptOptions(RunOptions):
         return dataset, location
 
     def record(self, question: ReplyQuestion) -> dict[str, JsonValue]:
-        """Describe the question, for the settings that a run is bound to."""
+        """Describe the question, for `Plan.settings`."""
         language = {"language": self.language} if self.language else {}
         decoding = decoding_record(question.decoding)
         return {"instruction": question.prompt, "decoding": decoding, **language}
@@ -60,32 +61,42 @@ class TranscriptOptions(RunOptions):
         return self.instruction or read_text(shipped("prompts") / "transcription.txt").strip()
 
 
-class Options(TranscriptOptions, ReplyOptions):
+class TranscribeOptions(TranscriptOptions, ReplyOptions, FaceOptions):
     snr: Listed[Sequence[SnrOption]] = Field(
         default=(), title="DB,..", description="Also transcribe at these signal-to-noise ratios."
     )
     noise: PathOption | None = Field(
-        default=None, title="FOLDER", description="Noise recordings, in place of white noise."
+        default=None,
+        title="FOLDER",
+        description="A folder of noise recordings to add in place of white noise.",
     )
     column: Listed[Sequence[str]] = Field(
-        default=(), title="NAME=COLUMN", description="Name one of a corpus's columns."
+        default=(),
+        title="NAME=COLUMN",
+        description="Say which column of a corpus holds NAME, as in speaker=client_id.",
     )
-    subset: str | None = Field(default=None, description="A corpus's config or language.")
+    subset: str | None = Field(
+        default=None, description="Use only this config or language of a corpus."
+    )
     split: str | None = Field(default=None, description="Use only this split of a corpus.")
     groups: PathOption | None = Field(
-        default=None, title="TABLE", description="How a corpus's labels become groups."
+        default=None, title="TABLE", description="A table that maps a corpus's labels to groups."
     )
-    speakers: int = Field(default=400, ge=1, description="The most to draw from a corpus.")
-    recordings: int = Field(default=20, ge=1, le=100, description="The most of each of those.")
+    speakers: int = Field(
+        default=400, ge=1, description="The most speakers to sample from a corpus."
+    )
+    recordings: int = Field(
+        default=20, ge=1, le=100, description="The most recordings to sample for each speaker."
+    )
 
 
-class Transcription(Task[Options, TranscriptionScores]):
+class Transcription(Task[TranscribeOptions, TranscriptionScores]):
     name = "transcribe"
-    options = Options
+    options = TranscribeOptions
     source_help = "A dataset, a speech corpus, or a table of recordings."
 
     def open_dataset(
-        self, source: StrPath, out: Path, options: Options
+        self, source: StrPath, out: Path, options: TranscribeOptions
     ) -> tuple[Dataset, str | None]:
         reading = CorpusOptions(
             parse_columns(options.column), options.subset, options.split, options.groups
@@ -98,7 +109,7 @@ class Transcription(Task[Options, TranscriptionScores]):
         sample = CorpusSample(corpus, reading, options.speakers, options.recordings, voices)
         return options.with_language(sample, None)
 
-    def plan(self, job: Job, options: Options) -> Plan:
+    def plan(self, job: Job, options: TranscribeOptions) -> Plan:
         noises = noise_conditions(options.snr, options.noise, options.seed)
         faces = read_faces(options.faces) if options.faces else []
         question = ReplyQuestion(options.prompt(), Decoding(options.max_new_tokens))
@@ -109,7 +120,8 @@ class Transcription(Task[Options, TranscriptionScores]):
             {f"condition {n.name}": n.definition for n in noises} | face_definitions(faces),
             options.record(question),
             preflight=partial(check_transcriber, job, question, faces),
-            loses=lambda trial, _: trial.condition == CLEAN,  # in noise, decoders loop
+            # In noise, decoders often repeat themselves until the limit, which is a real error.
+            is_unusable_if_truncated=lambda trial, _: trial.condition == CLEAN,
         )
 
     def score(self, run: Run, use_judge: bool, margin: float) -> TranscriptionScores:
@@ -122,10 +134,10 @@ class Transcription(Task[Options, TranscriptionScores]):
 def _stimuli(
     job: Job, question: ReplyQuestion, noises: Sequence[NoiseCondition], faces: Sequence[Face]
 ) -> Iterator[Stimulus]:
-    """Each clip comes clean first, so a model that noise silences is not taken for a broken one."""
+    """The clean clip comes first, so empty replies in noise do not look like a broken model."""
     for clip in job.clips:
         clean = cache(partial(job.dataset.audio, clip))
-        conditions = {CLEAN: Medium(clip.audio_sha256, clean)}
+        conditions = {CLEAN: LazyMedia(clip.audio_sha256, clean)}
         conditions |= {noise.name: noise.audio(clip, clean) for noise in noises}
         for name, audio in conditions.items():
             trial = Trial("transcription", name, None, clip.item.domain, clip.item.id, clip.id)
@@ -135,11 +147,11 @@ def _stimuli(
 
 
 def check_transcriber(job: Job, question: ReplyQuestion, faces: Sequence[Face] = ()) -> list[str]:
-    """Run the pre-flight. It needs no hearing test, as the error rate is one."""
+    """Run the pre-flight. The word error rate already shows whether the model hears."""
     model, can = job.model, job.model.backend.abilities()
     preflight.require_audible(job.clips, model, can)
     if not can.replies:
-        raise UserError(f"{model.name} writes no replies. Choose a model that can transcribe.")
+        raise UserError(f"{model.name} cannot generate text, so it cannot transcribe.")
     samples = [
         Request({clip.audio_sha256: question}, job.dataset.audio(clip))
         for clip in preflight.sample_clips(job.dataset, job.clips)
@@ -148,4 +160,3 @@ def check_transcriber(job: Job, question: ReplyQuestion, faces: Sequence[Face] =
 
 
 TASK = Transcription()
-transcribe = run_function(TASK, Options)
