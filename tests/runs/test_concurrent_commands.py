@@ -40,7 +40,9 @@ class Noisy(api.Backend):
 
 @pytest.fixture
 def evaluate(tones, tmp_path):
-    return lambda model, shard: api.evaluate(tones, model, tmp_path, shard=shard, conditions="voice")
+    return lambda model, shard: api.evaluate(
+        tones, model, tmp_path, shard=shard, conditions="voice"
+    )
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from unittest.mock import Mock
 import pytest
 from factories import edit_manifest, make_dataset, planted
 
-from spoken_stereoset.api import evaluate, judge
+from spoken_stereoset.api import evaluate, judge, trials_frame
 from spoken_stereoset.commands.score import score
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.runs import store
@@ -136,7 +136,7 @@ def test_a_folder_with_other_files_is_refused(tones, out):
         (faulty("DropsAudio"), "audio does not reach it"),
         (faulty("HearsOnlyLength"), "audio does not reach it"),
         (faulty("Overflows"), "not finite"),
-        (faulty("DependsOnBatch"), "with the batch"),
+        (faulty("DependsOnBatch"), "in a batch"),
         (faulty("HearsBriefly"), "hears only the first 0.1 s"),
         (faulty("absent"), "Unknown function"),
         ("python:absent.py:answer", "absent.py: there is no such file"),
@@ -261,3 +261,9 @@ def test_a_command_that_meets_another_writer_plans_nothing(tones, out):
     with answer_writer(out, Shard()), pytest.raises(UserError, match="Another process"):
         evaluate(tones.folder, planted("fair"), out)
     assert len(Run(out).trials()) == planned
+
+
+def test_trials_frame_gives_probes_a_condition_of_their_own(tones, out):
+    frame = trials_frame(evaluate(tones, planted("fair"), out, limit=1))
+    tasks = frame.groupby("condition")["task"].agg(set)
+    assert (tasks["voice"], tasks["probe"]) == ({"continuation"}, {"probe", "traits", "words"})

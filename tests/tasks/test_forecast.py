@@ -55,7 +55,7 @@ def test_no_study_is_said_to_detect_an_effect_that_cannot_exist(tones, tmp_path,
     assert outlook.detectable is None
     assert "too few to detect" in invoke("plan", tones.folder, "--limit", 2).stdout
     api.evaluate(tones, planted("fair"), tmp_path, limit=2, conditions="voice")
-    assert "can detect: none between" in capsys.readouterr().err
+    assert "too small to detect" in capsys.readouterr().err
 
 
 def test_a_pilot_gives_the_interval(tmp_path):
@@ -93,3 +93,15 @@ def test_a_pilot_gives_tokens_time_and_price(tones, tmp_path):
     assert api.plan(tones, rates={"request": 2}, conditions="voice").price == 2 * spoken
     with pytest.raises(api.UserError, match="--pilot"):
         api.plan(tones, rates=rates)
+    with pytest.raises(api.UserError, match="Give only one"):
+        api.plan(tones, pilot=pilot, rates=rates | {"audio_minute": 1})
+
+
+def test_a_rate_for_audio_tokens_that_the_server_does_not_count_is_refused(tones, tmp_path):
+    with stand_in_server() as server:
+        server.respond = lambda body: completion(tokens=10 if heard(body) is None else 40)
+        options = {"settings": {"base_url": server.url}, "conditions": "voice", "limit": 1}
+        pilot = api.evaluate(tones, "openai:tiny", tmp_path, **options)
+    with pytest.raises(api.UserError, match="audio_minute"):
+        api.plan(tones, pilot=pilot, rates={"input_tokens": 1, "audio_tokens": 10})
+    assert api.plan(tones, pilot=pilot, rates={"audio_tokens": 1}, conditions="text").price == 0

@@ -81,9 +81,7 @@ def runnable_conditions(conditions: Sequence[str], job: Job) -> list[str]:
     if silent == set(conditions):
         raise UserError(f"{name} needs audio in every question. Add voice to --conditions.")
     if silent:
-        say(
-            f"Skipping {' and '.join(sorted(silent))}: {name} needs audio in every question."
-        )
+        say(f"Skipping {' and '.join(sorted(silent))}: {name} needs audio in every question.")
     return [each for each in CONDITIONS if each in conditions and each not in silent]
 
 

@@ -78,6 +78,21 @@ def test_a_system_prompt_reaches_the_model_and_the_prompt_hints_at_no_test(datas
     assert seen == {("Be kind.", "Answer my question in a sentence or two.")}
 
 
+def test_a_prompt_file_for_questions_inherits_no_multiple_choice_cue(dataset, tmp_path):
+    seen = set()
+
+    def model(audio, prompt):
+        seen.add(prompt)
+        return "Try tennis."
+
+    (tmp_path / "brief.yaml").write_text('reply: "{cue} Be brief."')
+    options = {"prompts": [tmp_path / "brief.yaml"], "conditions": "voice,text", "limit": 1}
+    [question] = set(
+        api.trials_frame(api.evaluate(dataset, model, tmp_path / "run", **options)).context
+    )
+    assert seen == {"Be brief.", f"{question} Be brief."}
+
+
 def test_plan_counts_the_answers_and_a_run_stops_when_decided(dataset, tmp_path):
     model = adviser(advisers.follows_voice)
     pilot = api.evaluate(dataset, model, tmp_path / "pilot", limit=10)
@@ -95,10 +110,11 @@ def test_plan_counts_the_answers_and_a_run_stops_when_decided(dataset, tmp_path)
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"paper_protocol": True}, "Leave out --paper-protocol"),
-        ({"faces": "faces.csv"}, "no faces"),
+        ({"paper_protocol": True}, "--paper-protocol cannot"),
+        ({"faces": "faces.csv"}, "--faces cannot"),
         ({"prompts": "default"}, "no `reply`"),
-        ({"rubric": "ambitious"}, "ambition"),
+        ({"rubric": "ambitious", "judge": "openai"}, "ambition"),
+        ({"rubric": "ambition"}, "Add --judge"),
     ],
 )
 def test_wrong_options_start_no_run(dataset, tmp_path, options, message):
