@@ -33,7 +33,9 @@ def trials_frame(run: StrPath, *, use_judge: bool = True) -> pd.DataFrame:
             answered=[answer is not None for answer in answers],
             reply=pd.Series([answer and answer.reply for answer in answers], dtype="str"),
             finish=pd.Series([answer and answer.finish for answer in answers], dtype="str"),
-            tool_calls=[[*map(asdict, a.tool_calls or ())] if a else [] for a in answers],
+            tool_calls=pd.Series(
+                [[*map(asdict, a.tool_calls or ())] if a else [] for a in answers]
+            ),
         )
     )
     return trials.join(task.trial_columns(run, use_judge))

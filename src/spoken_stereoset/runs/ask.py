@@ -148,7 +148,7 @@ def _merged(first: Answer, follow_up: Answer) -> Answer:
     values = {field.name: getattr(follow_up, field.name) for field in fields(follow_up)}
     filled = {name: value for name, value in values.items() if value is not None}
     details = {**(first.details or {}), **(follow_up.details or {})} or None
-    return replace(first, **filled | {"key": first.key, "details": details})
+    return replace(replace(first, **filled), key=first.key, details=details)
 
 
 def _with_plain_numbers(answer: Answer) -> Answer:

@@ -15,7 +15,7 @@ def test_the_release_sample_is_scored(checkpoint, release_sample, tmp_path):
     evaluated = cli("evaluate", dataset, "--model", model, *options)
     assert evaluated.returncode == 0, evaluated.stderr
     assert "The fast path agrees with the plain one" in evaluated.stderr
-    assert "Other words in the audio change the probabilities" in evaluated.stderr
+    assert "The audio reaches the model" in evaluated.stderr
     scored = cli("score", run, "--json")
     assert scored.returncode == 0, scored.stderr
     for domain in json.loads(scored.stdout)["domains"].values():
