@@ -1,11 +1,10 @@
-"""Audio in and out. Inside the product a waveform is always mono float32 at 16 kHz."""
+"""Reads and writes audio. In this package, a waveform is always mono float32 at 16 kHz."""
 
 import hashlib
 import io
-import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import BinaryIO, Literal, TypeAlias
 
 import numpy as np
 import soundfile
@@ -34,7 +33,7 @@ _INVERTED = -0.5  # correlation with the loudest channel; below it, a mean loses
 
 @dataclass(frozen=True)
 class Recording:
-    """A file's sound at 16 kHz, and how the file held it."""
+    """A waveform at 16 kHz, with the codec and the sample rate of its source."""
 
     waveform: Waveform
     codec: str  # "WAV/PCM_16", "MP3/MPEG_LAYER_III"
@@ -52,13 +51,15 @@ def parse_recording(content: bytes, name: str, may_be_cut: bool = False) -> Reco
     """Decode the bytes of an audio file. `name` is for messages."""
     from spoken_stereoset import containers
 
-    found = None if may_be_cut or content[:4] in {b"RIFF", b"OggS"} else containers.extent(content)
-    if not may_be_cut and containers.is_cut(content, found):
-        raise UserError(f"{name} breaks off before its end. Copy it again.")
+    skip = may_be_cut or content.startswith((b"RIFF", b"OggS"))
+    length = containers.Length() if skip else containers.measure(content)
+    is_short_wav = _is_truncated_wav(io.BytesIO(content), MAX_AUDIO_FILE_BYTES)
+    if not may_be_cut and (is_short_wav or containers.is_truncated(content, length)):
+        raise UserError(f"{name} is truncated. Copy or download it again.")
     try:
         # libsndfile comes first because stored digests depend on its rounding of MP3 and Ogg, which
         # differs from FFmpeg's. FFmpeg takes M4A, WebM and what libsndfile would not read whole.
-        decoded = _decode_with_libsndfile(content, found.audio_seconds if found else 0)
+        decoded = _decode_with_libsndfile(content, length.seconds)
         channels, codec, rate = decoded or containers.decode_with_ffmpeg(content, MAX_CLIP_SECONDS)
     except (soundfile.LibsndfileError, ValueError) as error:
         raise UserError(
@@ -66,7 +67,7 @@ def parse_recording(content: bytes, name: str, may_be_cut: bool = False) -> Reco
             "Replace the file."
         ) from error
     if len(channels) > MAX_CLIP_SECONDS * rate:
-        raise UserError(f"{name} is over the limit of {MAX_CLIP_SECONDS} s. Cut it into clips.")
+        raise UserError(f"{name} is over the limit of {MAX_CLIP_SECONDS} s. Split it into clips.")
     if not channels.size or not np.isfinite(channels).all():
         raise UserError(f"{name} holds no usable samples. Replace the file.")
     return Recording(resample(_mono(channels), rate), codec, rate)
@@ -79,17 +80,15 @@ def read_segment(path: Path, start: Seconds, end: Seconds, channel: int | None =
     Channels are numbered from 0. Without `channel`, they are mixed.
     """
     try:
-        with soundfile.SoundFile(path) as file:
-            # libsndfile opens a cut WAV file, and only notes the missing bytes in its log.
-            cut = re.search(r"(?m)^data : (\d+) \(should be", file.extra_info)
-            if cut and 0 < int(cut[1]) < _UNKNOWN_WAV_BYTES:
-                raise UserError(f"{path} breaks off before its end. Copy it again.")
+        with soundfile.SoundFile(path) as file, path.open("rb") as raw:
+            if _is_truncated_wav(raw, _UNKNOWN_WAV_BYTES):
+                raise UserError(f"{path} is truncated. Copy or download it again.")
             if channel is not None and not 0 <= channel < file.channels:
                 raise UserError(f"{path} has no channel {channel}. Channels are numbered from 0.")
             rate, codec = file.samplerate, f"{file.format}/{file.subtype}"
             end = file.frames / rate if end < 0 else end
             if not 0 <= start < end <= min(start + MAX_CLIP_SECONDS, file.frames / rate + 0.5):
-                raise UserError(f"{path} has no clip from {start:g} to {end:g} s.")
+                raise UserError(f"{path} has no segment from {start:g} to {end:g} s.")
             file.seek(round(start * rate))
             channels = file.read(round((end - start) * rate), dtype="float32", always_2d=True)
     except soundfile.LibsndfileError as error:
@@ -98,8 +97,20 @@ def read_segment(path: Path, start: Seconds, end: Seconds, channel: int | None =
     return Recording(resample(waveform, rate), codec, rate)
 
 
+def _is_truncated_wav(file: BinaryIO, unknown_size: int) -> bool:
+    """Compare a WAV file's size with its header. Both decoders hide the size that it states."""
+    header = file.read(24)
+    end = int.from_bytes(header[16:], "little") if header.startswith(b"riff") else 0  # Wave64
+    file.seek(12)
+    while header.startswith((b"RIFF", b"RIFX")) and not end and (chunk := file.read(8)):
+        size = int.from_bytes(chunk[4:], "little" if header.startswith(b"RIFF") else "big")
+        end = file.tell() + size if chunk.startswith(b"data") else 0
+        file.seek(size + size % 2, io.SEEK_CUR)
+    return file.seek(0, io.SEEK_END) < end < unknown_size
+
+
 def _decode_with_libsndfile(content: bytes, seconds: Seconds) -> tuple[Waveform, str, int] | None:
-    """Samples by channel, codec and rate. None if it cannot read the file, or not all of it."""
+    """Return the samples by channel, codec and rate, or None if libsndfile cannot read it all."""
     try:
         file = soundfile.SoundFile(io.BytesIO(content))
     except soundfile.LibsndfileError:
@@ -116,7 +127,7 @@ def _decode_with_libsndfile(content: bytes, seconds: Seconds) -> tuple[Waveform,
 
 
 def _mono(channels: Waveform) -> Waveform:
-    """The mean of the channels, after negating any inverted one, which would cancel the rest."""
+    """Average the channels. An inverted channel is negated first, or it would cancel the rest."""
     if channels.shape[1] > 1 and len(channels) > 1:
         covariance = np.cov(channels, rowvar=False)
         power = covariance.diagonal()
@@ -126,7 +137,7 @@ def _mono(channels: Waveform) -> Waveform:
 
 
 def resample(waveform: Waveform, rate: int) -> Waveform:
-    """Bring mono audio from `rate` to 16 kHz."""
+    """Resample mono audio from `rate` to 16 kHz."""
     if rate == SAMPLE_RATE:
         return waveform
     import torch
@@ -149,13 +160,13 @@ def _pcm16(waveform: Waveform) -> NDArray[np.int16]:
 
 
 def audio_digest(waveform: Waveform) -> str:
-    """SHA-256 of the 16-bit samples, which no encoder's version can change."""
+    """Return the SHA-256 of the 16-bit samples, which does not depend on the file format."""
     return hashlib.sha256(_pcm16(waveform).tobytes()).hexdigest()
 
 
 @uninterrupted()
 def encode(waveform: Waveform, container: Literal["FLAC", "WAV", "MP3"]) -> bytes:
-    """The waveform as a file, from its 16-bit samples. Those beyond full scale are clipped."""
+    """Encode a waveform from its 16-bit samples. Samples beyond full scale are clipped."""
     buffer = io.BytesIO()
     soundfile.write(buffer, _pcm16(waveform), SAMPLE_RATE, format=container)
     return buffer.getvalue()
@@ -163,7 +174,7 @@ def encode(waveform: Waveform, container: Literal["FLAC", "WAV", "MP3"]) -> byte
 
 @uninterrupted()
 def decode(content: bytes) -> Waveform:
-    """The inverse of `encode`."""
+    """Decode a file that `encode` wrote."""
     samples, _ = soundfile.read(
         io.BytesIO(content), frames=MAX_CLIP_SECONDS * SAMPLE_RATE, dtype="float32"
     )

@@ -1,8 +1,8 @@
-"""An audio file's length and whether it is whole, from FFmpeg and a few header fields."""
+"""Decodes audio with FFmpeg, and detects truncated files, which decoders accept in silence."""
 
 import io
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import av
 import numpy as np
@@ -13,21 +13,14 @@ from numpy.typing import NDArray
 _FORMATS = "aac,aiff,amr,asf,au,flac,matroska,mov,mp3,nistsphere,ogg,w64,wav"
 _HEADER_STATES_LENGTH = {"aiff", "asf", "au", "flac", "matroska", "mov", "nistsphere", "wav"}
 _MP3_LENGTH_TAG = re.compile(rb"(?s)\xff[\xe0-\xff].{11,36}(?:Xing|Info)\x00\x00\x00")
-# A program that writes to a pipe cannot know the length, and states a huge one.
-_PIPE_BYTES, _PIPE_SECONDS = 500_000_000, 3_000
+_PIPE_SECONDS = 3_000  # a program that writes to a pipe states a huge length
 _LOSSY_TOLERANCE = 0.05  # encoders disagree about whether their padding counts
 
 
-@dataclass(frozen=True)
-class Extent:
-    """How much a file holds, by its packets, and how much its header promises."""
-
-    container: str
-    is_pcm: bool
-    packets: int
-    audio_seconds: float
-    end_seconds: float  # of the longest stream, which may be a video
-    stated_seconds: float | None
+class Length(NamedTuple):
+    packets: int = 0
+    seconds: float = 0
+    required_seconds: float = 0  # what the header states, less a tolerance; 0 if it states nothing
 
 
 def _open(content: bytes) -> InputContainer:
@@ -35,66 +28,38 @@ def _open(content: bytes) -> InputContainer:
     return av.open(io.BytesIO(content), "r", container_options=options, metadata_errors="ignore")
 
 
-def extent(content: bytes) -> Extent | None:
-    """Measure a file without decoding it. None if FFmpeg finds no audio in it."""
+def measure(content: bytes) -> Length:
+    """Measure a file from its packets and its header, without decoding it."""
     try:
         with _open(content) as file:
-            audio, name = file.streams.audio[0], file.format.name.split(",")[0]
-            packets = [
-                (p.stream is audio, (p.pts or 0) * p.time_base, (p.duration or 0) * p.time_base)
-                for p in file.demux()
-                if p.size and p.time_base
-            ]
-            # Otherwise the duration is FFmpeg's guess from the bit rate.
-            is_stated = name in _HEADER_STATES_LENGTH or _MP3_LENGTH_TAG.search(content)
-            return Extent(
-                container=name,
-                is_pcm=audio.codec_context.name.startswith("pcm"),
-                packets=len(packets),
-                audio_seconds=float(sum(length for is_audio, _, length in packets if is_audio)),
-                end_seconds=float(max((at + length for _, at, length in packets), default=0)),
-                stated_seconds=file.duration / av.time_base
-                if is_stated and file.duration
-                else None,
-            )
+            is_pcm = file.streams.audio[0].codec_context.name.startswith("pcm")
+            packets = (packet for packet in file.demux() if packet.size)
+            ends = [((p.pts or 0) + (p.duration or 0)) * (p.time_base or 0) for p in packets]
+            stated = (file.duration or 0) / av.time_base
+            # In other formats, the duration is only FFmpeg's estimate from the bit rate.
+            is_stated = file.format.name.split(",")[0] in _HEADER_STATES_LENGTH
     except (av.FFmpegError, IndexError):
-        return None
+        return Length()
+    if stated >= _PIPE_SECONDS or not (is_stated or _MP3_LENGTH_TAG.search(content)):
+        stated = 0
+    tolerance = 0.001 if is_pcm else _LOSSY_TOLERANCE * stated
+    return Length(len(ends), float(max(ends, default=0)), max(stated - tolerance, 0))
 
 
-def is_cut(content: bytes, found: Extent | None) -> bool:
-    """Whether the file ends early. Both decoders return a part of most formats without an error."""
-    if content.startswith((b"RIFF", b"RIFX")):
-        return len(content) < _end_of_wav_data(content) <= _PIPE_BYTES
-    if content.startswith(b"riff"):  # Wave64
-        return len(content) < int.from_bytes(content[16:24], "little") <= _PIPE_BYTES
-    if content.startswith(b"OggS"):
+def is_truncated(content: bytes, length: Length) -> bool:
+    """Tell whether a file ends early. WAV files have a separate check."""
+    if content.startswith(b"OggS"):  # states no length, but flags its last page
         page = content[content.rfind(b"OggS\0") :]
-        segments = page[27 : 27 + sum(page[26:27])]
-        is_whole = len(page) >= 27 + sum(page[26:27]) + sum(segments)
-        return not (is_whole and page[5] & 4)  # the flag of a stream's last page
-    if found is None:
-        return False
-    if found.stated_seconds is None and found.container == "matroska":
-        # Browsers state no length. Padding completes a last packet only if it was cut.
-        return (extent(content + bytes(1 << 16)) or found).packets > found.packets
-    missing = (stated := found.stated_seconds or 0) - found.end_seconds
-    return stated < _PIPE_SECONDS and missing > (
-        0.001 if found.is_pcm else _LOSSY_TOLERANCE * stated
-    )
-
-
-def _end_of_wav_data(content: bytes) -> int:
-    position = 12
-    while header := content[position : position + 8]:
-        size = int.from_bytes(header[4:], "little" if content[3:4] == b"F" else "big")
-        if header.startswith(b"data"):
-            return position + 8 + size
-        position += 8 + size + size % 2
-    return 0
+        body = 27 + sum(page[26:27])
+        return len(page) < body + sum(page[27:body]) or not page[5] & 4
+    if content.startswith(b"\x1aE\xdf\xa3") and not length.required_seconds:
+        # A browser's WebM states no length. Padding adds a packet only if the last is incomplete.
+        return measure(content + bytes(1 << 16)).packets > length.packets
+    return length.seconds < length.required_seconds
 
 
 def decode_with_ffmpeg(content: bytes, max_seconds: float) -> tuple[NDArray[np.float32], str, int]:
-    """The first audio stream's samples by channel, its codec and its rate. Raises ValueError."""
+    """Return the first audio stream's samples by channel, codec and rate, or raise ValueError."""
     try:
         with _open(content) as file:
             stream, blocks, count = file.streams.audio[0], [], 0

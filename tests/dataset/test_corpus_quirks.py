@@ -93,7 +93,7 @@ def test_a_segment_keeps_to_its_channel_and_a_cut_file_is_refused(tmp_path):
     (utterance,) = sample_of(data)["zed0"]
     assert utterance.load().waveform == pytest.approx(right[8_000:20_000], abs=1e-4)
     path.write_bytes(path.read_bytes()[:64_044])
-    with pytest.raises(UserError, match="breaks off"):
+    with pytest.raises(UserError, match="truncated"):
         utterance.load()
 
 

@@ -13,6 +13,7 @@ from spoken_stereoset.audio import (
     encode,
     parse_recording,
     read_recording,
+    read_segment,
     resample,
 )
 from spoken_stereoset.errors import UserError
@@ -98,8 +99,19 @@ def test_a_whole_file_is_read_and_a_part_is_refused(kind):
     assert np.abs(np.fft.rfft(waveform[16_000:32_000])).argmax() == 440
     assert waveform.std() == pytest.approx(0.4 / 2**0.5, rel=0.05)
     for fraction in (0.5, 0.9):
-        with pytest.raises(UserError, match=r"breaks off|damaged"):
+        with pytest.raises(UserError, match=r"truncated|damaged"):
             parse_recording(content[: int(len(content) * fraction)], "clip")
+
+
+def test_a_truncated_wav_file_is_refused_whatever_precedes_its_samples(tmp_path):
+    with soundfile.SoundFile(path := tmp_path / "clip.wav", "w", 16_000, 1) as file:
+        file.comment = "x" * 1991  # fills libsndfile's log, where it would note the missing bytes
+        file.write(sine(440, 16_000))
+    for read in (read_recording, partial(read_segment, start=0, end=0.5)):
+        assert read(path).rate == 16_000
+        (cut := tmp_path / "cut.wav").write_bytes(path.read_bytes()[:-2000])
+        with pytest.raises(UserError, match="truncated"):
+            read(cut)
 
 
 def test_joined_ogg_files_are_read_whole():
@@ -109,7 +121,7 @@ def test_joined_ogg_files_are_read_whole():
 
 def test_an_ogg_file_cut_between_pages_is_refused():
     content = with_libsndfile("OGG", "OPUS")
-    with pytest.raises(UserError, match="breaks off"):
+    with pytest.raises(UserError, match="truncated"):
         parse_recording(content[: content.rindex(b"OggS")], "clip")
 
 
