@@ -107,8 +107,8 @@ def word_edits(reference: Sequence[str], heard: Sequence[str]) -> WordEdits:
 
     Two ways to write the same date or the same spelled letters are not an error.
     """
-    texts = _unify_dates(*_join_spelled_letters(reference, heard))
-    alignment = jiwer.process_words(*texts)
+    reference_text, heard_text = _unify_dates(*_join_spelled_letters(reference, heard))
+    alignment = jiwer.process_words(reference_text, heard_text)
     return WordEdits(alignment.substitutions, alignment.deletions, alignment.insertions)
 
 
