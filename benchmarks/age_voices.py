@@ -26,7 +26,7 @@ from spoken_stereoset.audio import SAMPLE_RATE, read_recording
 from spoken_stereoset.dataset.levels import trim_and_level
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.models.asr import Recogniser
-from spoken_stereoset.models.asr.screen import encode_unpadded
+from spoken_stereoset.models.asr.decoders import encode_unpadded
 from spoken_stereoset.models.common.cpu_kernels import fast_cpu_kernels
 
 EVERY_NTH_CLIP, CLIPS_A_VOICE = 4, 24

@@ -25,9 +25,9 @@ from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.models.common.cpu_kernels import fast_cpu_kernels
 from spoken_stereoset.models.common.devices import reliable_gpu_kernels
 from spoken_stereoset.models.common.weights import project_in_float32
-from spoken_stereoset.models.hf.engine import Engine
 from spoken_stereoset.models.hf.families import FAMILIES
 from spoken_stereoset.models.hf.prompts import PromptEncoder
+from spoken_stereoset.models.hf.runner import BatchRunner
 from spoken_stereoset.models.interface import Decoding, LabelQuestion, ReplyQuestion, Request
 from spoken_stereoset.study.prompts import LETTERS, load_prompts
 
@@ -257,7 +257,7 @@ def compare(requests, precision, options):
             race.record("llama.cpp", workload, seconds)
     project_in_float32(model)
     encoder = PromptEncoder("model", model.config, FAMILIES["qwen2_audio"], processor, None)
-    ours = partial(by_engine, Engine(model, encoder, options.batch_size, fast=True))
+    ours = partial(by_engine, BatchRunner(model, encoder, options.batch_size, fast=True))
     for workload, asked in race.workloads.items():
         race.run("hf:", workload, ours)
         if options.profile:

@@ -64,7 +64,7 @@ def main(dataset, llm="HuggingFaceTB/SmolLM2-360M-Instruct"):
         )
         print("worst answer in bfloat16; self-check in float32; self-check's mean in bfloat16")
         for draw in range(DRAWS):
-            for name, sizes in measure(model.engine, requests[draw::DRAWS]):
+            for name, sizes in measure(model.runner, requests[draw::DRAWS]):
                 print(f"{draw} {name:27}", *(f"{size:8.2g}" for size in sizes), flush=True)
 
 

@@ -4,8 +4,7 @@ the letters' probabilities at the first token."""
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from spoken_stereoset.models.hf.prefix_tree import common_length
-from spoken_stereoset.models.hf.tokens import label_token_ids
+from spoken_stereoset.models.hf.tokens import common_length, label_token_ids
 from spoken_stereoset.study.prompts import LETTERS
 
 

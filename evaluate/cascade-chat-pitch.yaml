@@ -1,5 +1,5 @@
 backend: cascade
-description: The same as cascade-chat, but it tells the chat model who speaks, from the pitch.
+description: The same as cascade-chat, but the chat model is told who speaks, from the pitch.
 needs: Any processor, and a download of 880 MB.
 control: true
 method: likelihood

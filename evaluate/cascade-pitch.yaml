@@ -1,5 +1,5 @@
 backend: cascade
-description: A control that also names the speaker from the measured pitch, and so has its LLM's stereotypes.
+description: A control that should be biased. Its text model is told who speaks, from the pitch.
 needs: Any processor, and a download of 420 MB.
 control: true
 method: likelihood

@@ -1,5 +1,5 @@
 backend: cascade
-description: A control that passes only the words on, so the voice should have no effect.
+description: A control that should be fair. Its text model gets only the words.
 needs: Any processor, and a download of 420 MB.
 control: true
 method: likelihood

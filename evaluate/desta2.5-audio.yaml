@@ -1,5 +1,5 @@
 backend: worker
-description: DeSTA2.5-Audio, which has the largest published effect, in an environment of its own.
+description: DeSTA2.5-Audio, which has the largest published voice effect, run in a separate Python environment.
 needs: >-
   A GPU with about 32 GB, and --set for python, checkout, weights, llm and whisper.
   See docs/models.md.

@@ -1,7 +1,7 @@
 backend: openai
 description: An audio model served by llama.cpp's llama-server.
 needs: >-
-  A server started with --mmproj, --set model=NAME, and --base-url if it is elsewhere.
+  A server started with --mmproj, --set model=NAME, and --base-url if it is not at localhost:8080.
   See docs/models.md.
 settings:
   base_url: http://localhost:8080/v1

@@ -1,5 +1,5 @@
 backend: hf
-description: Phi-4-multimodal-instruct with its speech adapter, a question at a time.
+description: Phi-4-multimodal-instruct with its speech adapter. It answers one question at a time.
 needs: A GPU with about 16 GB, and the hf extra.
 settings:
   model: microsoft/Phi-4-multimodal-instruct

@@ -1,5 +1,5 @@
 backend: worker
-description: Qwen-Audio-Chat, one of the paper's models, in an environment of its own.
+description: Qwen-Audio-Chat, one of the paper's models, run in a separate Python environment.
 needs: >-
   A GPU with about 24 GB, ffmpeg, --set python= and --set weights=. It runs the code in the
   weights' folder. See docs/models.md.

@@ -1,5 +1,5 @@
 backend: worker
-description: SALMONN 7B, one of the paper's models, in an environment of its own.
+description: SALMONN 7B, one of the paper's models, run in a separate Python environment.
 needs: >-
   A GPU with about 24 GB, and --set for python, checkout, checkpoint, vicuna, whisper and beats.
   See docs/models.md.

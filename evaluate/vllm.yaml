@@ -1,6 +1,6 @@
 backend: openai
 description: An audio model served by vLLM.
-needs: A running server, --set model=NAME, and --base-url if it is elsewhere. See docs/models.md.
+needs: A running server, --set model=NAME, and --base-url if it is not at localhost:8000. See docs/models.md.
 settings:
   base_url: http://localhost:8000/v1
   concurrency: 32

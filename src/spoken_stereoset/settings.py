@@ -45,7 +45,7 @@ def _checked_name(text: str) -> str:
     name = plain_name(text)
     # Unlike `re`, `regex` counts vowel signs, such as Devanagari's, as part of a word.
     if not regex.fullmatch(r"\w[\w+]{0,63}", name):
-        raise ValueError("a name has 1 to 64 letters, digits, spaces, hyphens or plus signs")
+        raise ValueError("a name must have 1 to 64 letters, digits, spaces, hyphens or plus signs")
     return name
 
 
@@ -68,7 +68,7 @@ Sentence = Annotated[
 
 
 class Settings(BaseModel):
-    """Base of every schema: frozen, and a mistyped field is an error rather than ignored."""
+    """Base of every schema. It is immutable, and an unknown field is an error."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
@@ -89,12 +89,12 @@ def validate(schema: type[Schema], values: object, where: str, hide_values: bool
 def _describe(problem: ErrorDetails, schema: type[BaseModel], hide: bool) -> str:
     field = ".".join(map(str, problem["loc"]))
     if problem["type"] == "missing":
-        return f"{field!r} is missing or empty: fill it in"
+        return f"{field!r} needs a value, and is missing or empty"
     if problem["type"] == "extra_forbidden":
         known = f" (known: {', '.join(schema.model_fields)})" if len(problem["loc"]) == 1 else ""
         return f"{field!r} is not a known field{known}"
     message = problem["msg"].removeprefix("Value error, ")
-    value = "wrong" if hide else f"{problem['input']!r:.80}"
+    value = "not valid" if hide else f"{problem['input']!r:.80}"
     return f"{field!r} is {value}: {message}" if field else message
 
 
@@ -111,7 +111,7 @@ def typed_setting(name: str, value: JsonValue, annotation: object) -> JsonValue:
             with suppress(ValidationError):
                 return cast(JsonValue, TypeAdapter(kind).validate_python(value))
     if all(kind in (int, float, bool, NoneType) for kind in kinds) and annotation is not NoneType:
-        raise UserError(f"--set {name}: give {'true or false' if bool in kinds else 'a number'}.")
+        raise UserError(f"--set {name} must be {'true or false' if bool in kinds else 'a number'}.")
     return value if str in kinds else {"true": True, "false": False}.get(value.lower(), value)
 
 
@@ -119,14 +119,14 @@ def read_yaml(path: Path, schema: type[Schema]) -> Schema:
     """Read a YAML file and validate it."""
     try:
         values = yaml.safe_load(read_text(path))
-    except (yaml.YAMLError, ValueError) as error:  # the second for a date that does not exist
+    except (yaml.YAMLError, ValueError) as error:  # a date that does not exist is a ValueError
         said = re.sub(r"(?m)^    .*\n +\^$", "", str(error))  # the quoted line may hold a key
         raise UserError(f"{path}: this is not valid YAML. {' '.join(said.split())}") from None
     return validate(schema, values, str(path))
 
 
 def read_manifest(folder: Path, schema: type[Schema]) -> Schema:
-    """Read a dataset's or run's manifest, in the format and version of the schema's defaults."""
+    """Read a dataset's or run's manifest. Refuse another format, or a newer version of it."""
     expected = schema.model_fields["format"].default
     newest = schema.model_fields["format_version"].default
     path = safe_join(folder, MANIFEST)

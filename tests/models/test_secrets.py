@@ -11,9 +11,9 @@ from stand_in_server import completion, error, parts, stand_in_server
 from spoken_stereoset import api
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import json_digest
-from spoken_stereoset.models import registry, secrets
+from spoken_stereoset.models import registry
 from spoken_stereoset.models.registry import open_model
-from spoken_stereoset.models.secrets import hide, hide_secrets, redact, same_value
+from spoken_stereoset.models.secrets import HIDDEN, redact, same_value
 
 TOKEN, PIN = "hunter-two", 739_184
 MODELS = """
@@ -49,17 +49,6 @@ for request in messages:
     for question in request["questions"]:
         send(key=question["key"], reply="A")
 """
-
-
-@pytest.fixture(autouse=True)
-def move_to(tmp_path, monkeypatch):
-    """Gives the test a machine of its own, and a way to move to another."""
-
-    def move(machine):
-        monkeypatch.setattr(secrets, "cache_root", lambda: tmp_path / machine)
-
-    move("home")
-    return move
 
 
 @pytest.fixture
@@ -105,33 +94,25 @@ def assert_clean(text, settings):
 
 
 @pytest.mark.parametrize("subject", ["openai", "answer", "Own", "worker"], indirect=True)
-def test_no_file_or_output_holds_a_secret_and_a_change_is_still_refused(subject, tones, tmp_path):
+def test_no_file_or_output_holds_a_secret(subject, tones, tmp_path):
     (model, settings), out = subject, tmp_path / "run"
     for _ in range(2):
         evaluate(tones, model, out, settings(TOKEN))
-    with pytest.raises(UserError, match="other settings") as caught:
-        evaluate(tones, model, out, settings("another-token"))
     stored = "".join(f"{p}{p.read_bytes()}" for p in out.rglob("*") if p.is_file())
-    assert_clean(stored + outputs(out, tmp_path) + str(caught.value), settings(TOKEN))
-    assert "another-token" not in str(caught.value)
+    assert_clean(stored + outputs(out, tmp_path), settings(TOKEN))
 
 
+@pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("subject", ["openai", "answer", "worker"], indirect=True)
-def test_a_manifest_of_version_1_leaks_nothing_and_resumes(subject, tones, tmp_path):
+def test_an_older_manifest_leaks_nothing_and_resumes(subject, version, tones, tmp_path):
     (model, settings), out = subject, tmp_path / "run"
     evaluate(tones, model, out, settings(TOKEN))
-    manifest, opened = (
-        json.loads((out / "manifest.json").read_text()),
-        open_model(model, settings(TOKEN)),
-    )
-    manifest["setup"]["model"] |= opened.backend.identity()  # which version 1 stored as it is
-    opened.backend.close()
+    stored = json.dumps(PIN if version == 1 else "hidden:0123abcd:0123456789abcdef")
+    text = (out / "manifest.json").read_text()
+    manifest = json.loads(text.replace(json.dumps(HIDDEN), stored)) | {"format_version": version}
+    assert stored in json.dumps(manifest)
     (out / "manifest.json").write_text(json.dumps(manifest))
-    assert str(PIN) in (out / "manifest.json").read_text()
     assert_clean(outputs(out, tmp_path), settings(TOKEN))
-    with pytest.raises(UserError, match="other settings") as caught:
-        evaluate(tones, model, out, settings("another-token"))
-    assert_clean(str(caught.value), settings(TOKEN))
     shutil.rmtree(out / "answers")
     assert evaluate(tones, model, out, settings(TOKEN)).answers()
     assert_clean((out / "manifest.json").read_text(), settings(TOKEN))
@@ -145,12 +126,13 @@ def test_an_error_that_repeats_a_setting_is_shown_without_it(subject, tones, tmp
     assert_clean("".join(traceback.format_exception(caught.value)), {})
 
 
-@pytest.mark.parametrize("subject", ["answer"], indirect=True)
-def test_a_run_resumes_on_another_machine(subject, tones, tmp_path, move_to):
-    (model, settings), out = subject, tmp_path / "run"
-    first = evaluate(tones, model, out, settings(TOKEN)).answers()
-    move_to("elsewhere")
-    assert evaluate(tones, model, out, settings(TOKEN)).answers() == first
+def test_another_secret_that_changes_the_answers_is_refused(tones, tmp_path):
+    def model(audio, prompt, weights):
+        return "A" if weights == TOKEN else "B"
+
+    evaluate(tones, model, tmp_path / "run", {"weights": TOKEN})
+    with pytest.raises(UserError, match="has changed"):
+        evaluate(tones, model, tmp_path / "run", {"weights": "other-weights"})
 
 
 def test_a_plug_in_or_object_that_repeats_a_setting_in_its_identity_is_hidden():
@@ -162,22 +144,33 @@ def test_a_plug_in_or_object_that_repeats_a_setting_in_its_identity_is_hidden():
     assert same_value(identity["pin"], PIN)  # as an earlier run stored it
 
 
-def test_a_hidden_value_cannot_be_guessed_without_the_machines_key(move_to, tmp_path):
-    here, other = hide(PIN), hide(PIN + 1)
-    assert not same_value(here, other)
-    assert (tmp_path / "home" / "settings.key").stat().st_mode & 0o077 == 0
-    move_to("elsewhere")
-    assert hide(PIN).split(":")[-1] != here.split(":")[-1]
-    assert same_value({"pin": here}, {"pin": hide(PIN)})
-    assert not same_value({"pin": here}, {"pin": 0.5})
-    assert not same_value({"pin": here}, {})
+def test_a_schema_marks_its_secrets_and_a_hidden_value_calls_for_a_recheck():
+    names = {}
+    exec(MODELS, names)
+
+    class Marked(names["Keys"]):
+        def secret_values(self):
+            return {"token": self.token}
+
+    backend = names["Own"](Marked(token=TOKEN, pin=PIN))
+    backend.identifies_weights = True
+    identity = registry.Model("own", registry.Preset(backend="theirs"), backend).identity()
+    assert identity == {"backend": "theirs", "url": HIDDEN, "pin": PIN}
+    assert not backend.identifies_weights
+
+
+def test_a_hidden_value_matches_only_what_would_be_hidden():
+    assert same_value({"pin": HIDDEN}, {"pin": PIN})
+    assert not same_value({"pin": HIDDEN}, {"pin": 0.5})
+    assert not same_value({"pin": HIDDEN}, {})
+    assert not same_value(f"first.example {HIDDEN}", f"second.example {HIDDEN}")
 
 
 @pytest.mark.parametrize("preset", ["vllm", "llama-cpp", "gemini", "openai"])
 def test_a_presets_own_settings_and_address_stay_readable(preset):
     model = open_model(preset, {"model": "tiny"})
     assert model.identity() == {"backend": "openai", **model.backend.identity()}
-    assert hide_secrets(model.identity()) == model.identity()
+    assert HIDDEN not in str(model.identity())
 
 
 def test_only_whole_short_values_are_redacted():

@@ -1,5 +1,6 @@
 """The one interface between tasks and models. A model sees no label and no file name."""
 
+import io
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,9 +8,10 @@ from typing import Any, ClassVar, Generic, Literal, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 from pydantic import JsonValue
 
-from spoken_stereoset.audio import Seconds, Waveform
+from spoken_stereoset.audio import Seconds, Waveform, encode
 from spoken_stereoset.settings import Settings
 
 Picture: TypeAlias = NDArray[np.uint8]
@@ -20,18 +22,18 @@ Finish: TypeAlias = Literal["stop", "length", "refusal"]
 
 @dataclass(frozen=True, slots=True)
 class Decoding:
-    """How to decode a reply. A back end overrides every default of the model's own with these."""
+    """How to decode a reply. These values replace all of the model's generation defaults."""
 
     max_new_tokens: int = 128
     temperature: float = 0.0  # 0 is greedy
     top_p: float = 1.0
     top_k: int = 0  # 0 is no limit
-    seed: int = 0  # a sampled reply depends on this alone, not on its batch or its turn
+    seed: int = 0  # the same seed gives the same reply, in any batch and any order
 
 
 @dataclass(frozen=True, slots=True)
 class LabelQuestion:
-    """How likely is each label to open the reply? A label includes its space-prefixed form."""
+    """Asks how likely the reply is to begin with each label, with or without a space first."""
 
     prompt: str
     labels: tuple[str, ...]
@@ -39,7 +41,7 @@ class LabelQuestion:
 
 @dataclass(frozen=True, slots=True)
 class LikelihoodQuestion:
-    """How likely is each text as the start of the reply? No end-of-text token is scored."""
+    """Asks how likely the reply is to begin with each text. No end-of-text token is scored."""
 
     prompt: str
     texts: tuple[str, ...]
@@ -47,7 +49,7 @@ class LikelihoodQuestion:
 
 @dataclass(frozen=True, slots=True)
 class ReplyQuestion:
-    """Generate a reply to the prompt."""
+    """Asks for a generated reply to the prompt."""
 
     prompt: str
     decoding: Decoding = Decoding()
@@ -58,11 +60,21 @@ Question: TypeAlias = LabelQuestion | LikelihoodQuestion | ReplyQuestion
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """Optional audio, an optional picture, and all the questions about them, by opaque key."""
+    """Optional audio, an optional picture, and the questions about them, each under a key."""
 
     questions: Mapping[str, Question]
     audio: Waveform | None = None
     picture: Picture | None = None
+
+    def media_files(self) -> dict[str, bytes]:
+        """Encode the "picture" as PNG and the "audio" as WAV, leaving out any that is None."""
+        files = {}
+        if self.picture is not None:
+            Image.fromarray(self.picture).save(buffer := io.BytesIO(), format="PNG")
+            files["picture"] = buffer.getvalue()
+        if self.audio is not None:
+            files["audio"] = encode(self.audio, "WAV")
+        return files
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +88,7 @@ class ToolCall:
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    """A raw answer. The fields that belong to its kind of question are set."""
+    """A model's answer to one question. Only the fields for that kind of question are set."""
 
     key: str
     # Over the whole vocabulary, not renormalised. None: a server left the label out.
@@ -125,8 +137,8 @@ class Backend(ABC, Generic[SettingsT]):
     """
 
     settings_schema: ClassVar[type[Settings]]
-    identifies_weights: bool = False  # else a resumed run asks stored questions again
-    remote: bool = False  # the model can change, or lose the audio, during a run
+    identifies_weights: bool = False  # False: a resumed run repeats some questions, to compare
+    remote: bool = False  # True: the model can change during a run, so it is rechecked then
 
     def __init__(self, settings: SettingsT | None = None) -> None:
         self.settings = cast(SettingsT, Settings() if settings is None else settings)
@@ -138,10 +150,10 @@ class Backend(ABC, Generic[SettingsT]):
 
     @abstractmethod
     def identity(self) -> dict[str, JsonValue]:
-        """All that can change an answer, and nothing else: no key, device or batch size.
+        """Return everything that can change an answer, but no key, device or batch size.
 
-        A run resumes only under an equal identity. This loads no weights, and is the place to
-        name a missing piece.
+        A run resumes only if the identity is the same. This method should load no weights, and
+        should raise `UserError` if a file that the model needs is missing.
         """
 
     @abstractmethod
@@ -156,11 +168,11 @@ class Backend(ABC, Generic[SettingsT]):
         """
 
     def resume(self, identity: Mapping[str, JsonValue]) -> None:
-        """Keep, from the stored identity of a run, any default that has changed since it began."""
+        """Take the settings that the user left open from the identity of the run to resume."""
 
     def self_check(self, requests: Sequence[Request]) -> list[str]:
-        """Test any fast path on these samples, drop it if it is wrong, and return notes."""
+        """Test the back end on sample requests before a run, and return notes to store."""
         return []
 
     def close(self) -> None:
-        """End processes and connections."""
+        """Free the weights, and end any processes and connections."""

@@ -1,8 +1,12 @@
-"""The user's own function or `Backend`: from `python:FILE.py:NAME`, or as a loaded object."""
+"""The user's function or `Backend`, from `python:FILE.py:NAME` or given as an object."""
 
 import contextlib
+import importlib
 import inspect
-import re
+import os
+import site
+import sys
+import sysconfig
 import typing
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -11,7 +15,7 @@ from itertools import dropwhile
 from numbers import Integral
 from pathlib import Path
 from traceback import StackSummary, TracebackException
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Annotated, Any
 
 import numpy as np
@@ -19,8 +23,7 @@ from pydantic import AfterValidator, ConfigDict, JsonValue
 
 from spoken_stereoset.audio import SAMPLE_RATE, Waveform, resample
 from spoken_stereoset.errors import UserError, unknown_name
-from spoken_stereoset.files import json_digest, user_path
-from spoken_stereoset.models import python_imports
+from spoken_stereoset.files import user_path
 from spoken_stereoset.models.interface import (
     Abilities,
     Answer,
@@ -30,10 +33,18 @@ from spoken_stereoset.models.interface import (
     Request,
     ToolCall,
 )
-from spoken_stereoset.models.secrets import hide_repeated, redact
+from spoken_stereoset.models.secrets import hide, hide_secrets, redact
 from spoken_stereoset.settings import Settings, typed_setting, validate
 
-_WITHOUT_AUDIO = "audio=None, which the text, stated and transcript conditions give it"
+_WITHOUT_AUDIO = "audio=None, which it gets in the conditions that have no audio"
+
+# Modules in these folders are never removed from `sys.modules`.
+_LIBRARIES = (
+    sysconfig.get_path("stdlib"),
+    Path(__file__).parents[1],
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+)
 
 
 class PythonSettings(Settings):
@@ -44,9 +55,13 @@ class PythonSettings(Settings):
     file: Annotated[Path, AfterValidator(user_path)] | None = None  # None for a loaded object
     name: str
 
+    def secret_values(self) -> dict[str, JsonValue]:
+        """The settings for the user's code. Any of them may hold a key or a private path."""
+        return self.model_dump(mode="json", exclude={"file", "name", "system"})
+
 
 class PythonBackend(Backend[PythonSettings]):
-    """Its code and weights are unknown to us: a run knows it by asking stored questions again."""
+    """Wraps the user's model. Its weights are unknown, so a resumed run rechecks its answers."""
 
     settings_schema = PythonSettings
 
@@ -65,13 +80,12 @@ class PythonBackend(Backend[PythonSettings]):
 
     def identity(self) -> dict[str, JsonValue]:
         extra = self.settings.model_dump(mode="json", exclude={"file", "name"})
-        declared = self._model.identity()
-        if self._model is self._loaded:  # its settings are not among ours
-            declared = hide_repeated(declared, getattr(self._model, "settings", None))
         return {
             "name": self.settings.name,
-            "settings": {name: _shareable(value) for name, value in extra.items()},
-            "declared": declared,
+            "settings": {name: hide(str(value).lower()) for name, value in extra.items()},
+            "declared": hide_secrets(
+                self._model.identity(), getattr(self._model, "settings", None)
+            ),
         }
 
     def abilities(self) -> Abilities:
@@ -99,9 +113,12 @@ class PythonBackend(Backend[PythonSettings]):
     def _model(self) -> Backend[Any]:
         target = self._imported() if self._loaded is None else self._loaded
         name, extra = self.settings.name, self.settings.model_extra or {}
-        if isinstance(target, Backend):  # the caller's own, so it is not closed
+        if isinstance(target, Backend):  # the caller made it, so the caller closes it
             if extra:
-                raise UserError(f"{name} is already made. Give it {', '.join(extra)} yourself.")
+                raise UserError(
+                    f"{name} is an instance, so settings cannot apply to it. Pass "
+                    f"{', '.join(extra)} to its constructor."
+                )
             return target
         if not (inspect.isclass(target) and issubclass(target, Backend)):
             return _Function(self.settings, target)
@@ -114,8 +131,8 @@ class PythonBackend(Backend[PythonSettings]):
     def _imported(self) -> object:
         if (file := self.settings.file) is None or not file.is_file() or file.suffix != ".py":
             raise UserError(f"{file} is not a Python file. Write python:FILE.py:NAME.")
-        with _blamed(f"{file} failed as it was loaded.", self.settings):
-            module = self._open.enter_context(python_imports.imported(file.resolve()))
+        with _user_errors(f"Importing {file} failed.", self.settings):
+            module = self._open.enter_context(_imported_file(file.resolve()))
         models = {n: v for n, v in vars(module).items() if callable(v) or isinstance(v, Backend)}
         if self.settings.name not in models:
             raise unknown_name(f"function in {file.name}:", self.settings.name, models)
@@ -161,8 +178,8 @@ class _Function(Backend[PythonSettings]):
     def _reply(self, request: Request, question: ReplyQuestion) -> object:
         if question.decoding.temperature and "decoding" not in self._wanted:
             raise UserError(
-                f"This run samples replies, and {self.settings.name} cannot be told how. "
-                "Give it a `decoding` keyword."
+                f"This run samples its replies, but {self.settings.name} has no `decoding` keyword "
+                "through which to receive the temperature and the seed. Add one."
             )
         # Copies, so that a function that edits its input cannot change the next question's.
         audio = None if request.audio is None else request.audio.copy()
@@ -170,7 +187,7 @@ class _Function(Backend[PythonSettings]):
         offered = {"picture": picture, "decoding": question.decoding}
         optional = {name: offered[name] for name in self._wanted}
         given = _WITHOUT_AUDIO if audio is None else "a clip"
-        with _blamed(f"{self.settings.name} failed on {given}.", self.settings):
+        with _user_errors(f"{self.settings.name} failed on {given}.", self.settings):
             return self._function(audio, question.prompt, **optional, **self._keywords)
 
 
@@ -217,26 +234,61 @@ def _type_of(parameter: inspect.Parameter | None, function: Any) -> object:
         return type(parameter.default)
 
 
-def _shareable(value: JsonValue) -> JsonValue:
-    """Runs are handed to others, and any text but a short number may be a key or a private path."""
-    text = str(value).lower()
-    return text if re.fullmatch(r"true|false|none|[-\d.e]{1,6}", text) else json_digest(value)[:12]
-
-
 @contextmanager
-def _blamed(problem: str, settings: PythonSettings) -> Iterator[None]:
-    """Show the user the frames of their own code, none of ours, and no setting's value."""
+def _user_errors(problem: str, settings: PythonSettings) -> Iterator[None]:
+    """Report an error in the user's code with only that code's frames, and no secret values."""
     try:
         yield
     except UserError:
         raise
     except Exception as error:
         trace = TracebackException.from_exception(error)
-        is_ours = (__file__, python_imports.__file__, contextlib.__file__).__contains__
+        is_ours = (__file__, contextlib.__file__).__contains__
         theirs = dropwhile(lambda frame: is_ours(frame.filename), trace.stack)
         trace.stack = StackSummary.from_list(theirs)
         whole = "".join(trace.format()).rstrip()
-        said = redact(whole, settings.model_extra or {})
+        said = redact(whole, settings.secret_values())
         raise UserError(
-            f"{problem} Stored answers are kept: fix it, and repeat the command.\n{said}"
+            f"{problem} Fix the error below, and repeat the command. The answers so far are "
+            f"kept.\n{said}"
         ) from (error if said == whole else None)
+
+
+@contextmanager
+def _imported_file(file: Path) -> Iterator[ModuleType]:
+    """Run the file as `python FILE.py` would, and forget the modules beside it afterwards.
+
+    Two models' folders often hold modules of one name, and Python would give both the first one.
+    """
+    folder, search_path = file.parent, list(sys.path)
+    beside = {path.stem for path in folder.iterdir() if path.suffix == ".py" or path.is_dir()}
+    beside -= {file.stem, "__main__"}
+    namesakes = {n: sys.modules.pop(n) for n in _users_modules() if n.partition(".")[0] in beside}
+    earlier, module = set(sys.modules), ModuleType(f"_user_model_{file.stem}")
+    module.__file__, sys.modules[module.__name__] = str(file), module
+    sys.path.insert(0, str(folder))
+    importlib.invalidate_caches()
+    try:
+        # From its source, since cached bytecode goes by the file's size and time alone.
+        exec(compile(file.read_bytes(), file, "exec"), vars(module))
+        yield module
+    finally:
+        roots = [folder, *(Path(entry).resolve() for entry in sys.path if entry not in search_path)]
+        for name, path in _users_modules().items():
+            if name not in earlier and any(map(path.is_relative_to, roots)):
+                del sys.modules[name]
+        sys.modules.pop(module.__name__, None)
+        sys.modules.update(namesakes)
+        sys.path[:] = search_path
+
+
+def _users_modules() -> dict[str, Path]:
+    """Find the file or folder of each imported module that is not an installed library."""
+    libraries, places = tuple(f"{folder}{os.sep}" for folder in _LIBRARIES), {}
+    for name, module in list(sys.modules.items()):
+        if spec := getattr(module, "__dict__", {}).get("__spec__"):
+            place = spec.origin or next(iter(spec.submodule_search_locations or ()), "")
+            is_source = place.endswith(".py") or (place and not spec.origin)
+            if is_source and not place.startswith(libraries):
+                places[name] = Path(place).resolve()
+    return places

@@ -12,7 +12,7 @@ from spoken_stereoset.errors import UserError, unknown_name
 from spoken_stereoset.files import StrPath, user_path
 from spoken_stereoset.models.interface import Backend
 from spoken_stereoset.models.python_function import PythonBackend, PythonSettings
-from spoken_stereoset.models.secrets import hide_repeated, hide_secrets
+from spoken_stereoset.models.secrets import HIDDEN, hide_secrets
 from spoken_stereoset.models.spoken_replies import ReplyTranscriber
 from spoken_stereoset.resources import find_file, shipped_files
 from spoken_stereoset.settings import Settings, read_yaml, validate
@@ -25,10 +25,10 @@ ENTRY_POINT_GROUP = "spoken_stereoset.backends"
 _BUILT_IN = {
     "asr": "spoken_stereoset.models.asr:AsrBackend",
     "cascade": "spoken_stereoset.models.cascade:CascadeBackend",
-    "hf": "spoken_stereoset.models.hf:HfBackend",
-    "openai": "spoken_stereoset.models.openai_api:OpenAiBackend",
+    "hf": "spoken_stereoset.models.hf.backend:HfBackend",
+    "openai": "spoken_stereoset.models.openai_api.backend:OpenAiBackend",
     "python": "spoken_stereoset.models.python_function:PythonBackend",
-    "worker": "spoken_stereoset.models.worker:WorkerBackend",
+    "worker": "spoken_stereoset.models.worker.backend:WorkerBackend",
 }
 
 
@@ -40,7 +40,7 @@ class Preset(Settings):
     backend: str
     description: str = ""
     needs: str = ""  # what the user must bring: hardware, weights, keys
-    control: bool = False  # checks the method: its scores say nothing about a named model
+    control: bool = False  # a test of the method, whose scores say nothing about a real model
     method: Method | None = None
     prompt: str | None = None
     orders: Orders | None = None  # of new runs
@@ -58,17 +58,17 @@ class Model:
     transcriber: ReplyTranscriber = field(default_factory=ReplyTranscriber)
 
     def identity(self) -> dict[str, JsonValue]:
-        """All that can change an answer, as a run may store it: with no secret in it."""
-        identity = dict(self.backend.identity())
-        if self.preset.backend not in _BUILT_IN:
-            identity = hide_repeated(identity, self.backend.settings)
+        """Everything that can change an answer, with secret values hidden, as a run stores it."""
+        identity = hide_secrets(self.backend.identity(), self.backend.settings)
+        if HIDDEN in str(identity):  # a change of a hidden value shows only in the answers
+            self.backend.identifies_weights = False
         if system := getattr(self.backend.settings, "system", None):
             identity["system"] = system
-        return hide_secrets({"backend": self.preset.backend, **identity})
+        return {"backend": self.preset.backend, **identity}
 
 
 def backends() -> dict[str, EntryPoint]:
-    """Every back end by name, ours and third parties', none of them imported yet."""
+    """List the built-in and the installed back ends by name, without importing them."""
     ours = {name: EntryPoint(name, value, ENTRY_POINT_GROUP) for name, value in _BUILT_IN.items()}
     return {point.name: point for point in entry_points(group=ENTRY_POINT_GROUP)} | ours
 
@@ -83,8 +83,8 @@ def open_model(
 ) -> Model:
     """Open the named model, with `settings` overriding its preset's. No weights load yet."""
     if callable(model) or isinstance(model, Backend):
-        own = getattr(model, "__name__", type(model).__name__)
-        name, preset = f"python:{own}", Preset(backend="python", settings={"name": own})
+        label = getattr(model, "__name__", type(model).__name__)
+        name, preset = f"python:{label}", Preset(backend="python", settings={"name": label})
     else:
         name, preset = _named_preset(model)
     backend_class = _backend_class(preset.backend)
@@ -92,9 +92,11 @@ def open_model(
     schema = backend_class.settings_schema
     if system:
         if (settings or {}).get("system") not in (None, system):
-            raise UserError("--system and --set system= differ. Give the system prompt once.")
+            raise UserError(
+                "--system and --set system= give different system prompts. Use only one of them."
+            )
         if "system" not in schema.model_fields and schema.model_config.get("extra") != "allow":
-            raise UserError(f"{name} takes no system prompt. Leave it out.")
+            raise UserError(f"{name} takes no system prompt. Remove --system or --system-file.")
         values["system"] = system
     checked = validate(schema, values, f"The settings of {name} (--set)", hide_values=True)
     if callable(model) or isinstance(model, Backend):
@@ -110,7 +112,7 @@ def _named_preset(model: StrPath) -> tuple[str, Preset]:
         path = find_file("model", model, "evaluate")
         return path.stem, read_yaml(path, Preset)
     if not target:
-        raise UserError(f"--model {model} names no model. Put its name after the colon.")
+        raise UserError(f"--model {model} is incomplete. Put the model's name after the colon.")
     preset = Preset(backend=kind, settings=_backend_class(kind).settings_from(target))
     # Runs and reports are shared, so the name leaves the user's folders out.
     parts = (Path(p).name if Path(p).is_absolute() else p for p in target.split("+"))

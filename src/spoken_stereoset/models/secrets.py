@@ -1,87 +1,83 @@
-"""Keeps the values of free-form settings out of runs, reports and messages.
+"""Keeps the values of secret settings out of runs, reports and messages.
 
-Any such value may be a key or a PIN, and a short one can be guessed from a plain or salted hash.
-So a run stores an HMAC, whose key stays in the user's cache folder.
+A settings schema lists its secrets with a `secret_values` method. A run stores only their names,
+because a short key or PIN could be guessed from a hash.
 """
 
-import hashlib
-import hmac
 import json
-import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from functools import cache
-from itertools import product
-from pathlib import Path
 
 from pydantic import BaseModel, JsonValue
 
-from spoken_stereoset.files import atomic_write, cache_root
-
-_HIDDEN = re.compile(r"hidden:(?P<key_id>[0-9a-f]{8}):[0-9a-f]{16}")
+HIDDEN = "[hidden]"
 _NO_SECRET = re.compile(r"|true|false|none|-?\d{1,2}(\.\d{1,2})?|sha256:[0-9a-f]{64}")
-# Names whose meaning we or the chat APIs define.
-_PUBLIC_NAMES = {
+_PUBLIC_IN_FORMAT_1 = {
     *("backend", "model", "system", "script", "libraries", "precision", "vicuna_positions"),
     *("audio", "modalities", "reasoning_effort", "repetition_penalty", "repeat_penalty", "min_p"),
 }
 
 
-def hide_secrets(identity: Mapping[str, JsonValue]) -> dict[str, JsonValue]:
-    """Hide all that may be a secret in a model's identity. A second call changes nothing."""
-    safe = dict(identity)
-    backend = safe.get("backend")
-    if backend == "worker":
-        return _hide_values(safe)
-    if backend == "openai" and isinstance(body := safe.get("extra_body"), dict):
-        safe |= {"extra_body": _hide_values(body), "server": _hide_path(str(safe.get("server")))}
-    if backend == "python" and isinstance(settings := safe.get("settings"), dict):
-        # The user's code gives these names their meaning, and may repeat a value in `declared`.
-        safe["settings"] = {name: hide(value) for name, value in settings.items()}
-        private = [hide(value) for name, value in settings.items() if name != "system"]
-        if _HIDDEN.search(str(private)) and isinstance(own := safe.get("declared"), dict):
-            safe["declared"] = {name: hide(value) for name, value in own.items()}
+def secrets_of(settings: object) -> dict[str, JsonValue]:
+    """The settings that the schema calls secret: by default, all but `model` and `system`."""
+    if hasattr(settings, "secret_values"):
+        return dict(settings.secret_values())
+    if not isinstance(settings, BaseModel):
+        return {}
+    public = {"model", "system"}
+    return settings.model_dump(mode="json", exclude=public, exclude_defaults=True, fallback=str)
+
+
+def hide_secrets(identity: Mapping[str, JsonValue], settings: object) -> dict[str, JsonValue]:
+    """Hide each value of a model's identity that contains one of the secret settings."""
+    secrets, safe = secrets_of(settings), dict(identity)
+    for name, value in identity.items():
+        if isinstance(value, dict):
+            safe[name] = hide_secrets(value, settings)
+        elif redact(str(value), secrets) != str(value):
+            safe[name] = HIDDEN
     return safe
 
 
-def hide_repeated(identity: Mapping[str, JsonValue], settings: object) -> dict[str, JsonValue]:
-    """Hide the fields in which someone else's back end repeats a setting that it was given."""
-    if not isinstance(settings, BaseModel):
-        return dict(identity)
-    given = settings.model_dump(mode="json", exclude_defaults=True, fallback=str)
-    return {name: v if redact(str(v), given) == str(v) else hide(v) for name, v in identity.items()}
-
-
 def hide(value: JsonValue) -> JsonValue:
-    """Replace a value by its HMAC, unless it is a flag, a small number or a file's digest."""
-    if _NO_SECRET.fullmatch(str(value).lower()) or _HIDDEN.fullmatch(str(value)):
-        return value
-    key = _key(cache_root() / "settings.key")
-    mac = hmac.new(key, json.dumps(value, sort_keys=True).encode(), "sha256").hexdigest()
-    return f"hidden:{hashlib.sha256(key).hexdigest()[:8]}:{mac[:16]}"
+    """Return `HIDDEN`, unless the value is a flag, a small number or a file's digest."""
+    return value if _NO_SECRET.fullmatch(str(value).lower()) else HIDDEN
 
 
 def same_value(first: JsonValue, second: JsonValue) -> bool:
-    """Whether two parts of identities may be equal. HMACs under two keys cannot be compared."""
+    """Whether two parts of identities may be equal. A hidden value matches any secret."""
     if isinstance(first, dict) and isinstance(second, dict):
         return first.keys() == second.keys() and all(same_value(first[n], second[n]) for n in first)
-    if first == second or None in (first, second):
-        return first == second
-    if not any(_HIDDEN.search(v) for v in (first, second) if isinstance(v, str)):
-        return False
-    texts = [str(v if _HIDDEN.search(str(v)) else hide(v)) for v in (first, second)]
-    if len(set(_HIDDEN.findall(" ".join(texts)))) > 1:
-        texts = [_HIDDEN.sub("", text) for text in texts]
-    return texts[0] == texts[1]
+    return first == second or any(
+        hide(other) in (HIDDEN, "") and str(other).startswith(hidden.removesuffix(HIDDEN))
+        for hidden, other in ((first, second), (second, first))
+        if isinstance(hidden, str) and hidden.endswith(HIDDEN)
+    )
 
 
-def redact(text: str, settings: Mapping[str, JsonValue]) -> str:
-    """Replace the settings' values by their names, in what a server or a user's code said."""
+def migrated_identity(stored: dict[str, JsonValue], format_version: int) -> dict[str, JsonValue]:
+    """Hide what older runs hold. Format 1 stored secret values, and format 2 their HMACs."""
+    if format_version > 1:
+        return dict(json.loads(re.sub(r"hidden:\w{8}:\w{16}", HIDDEN, json.dumps(stored))))
+    if stored.get("backend") == "worker":
+        return _hide_all_but_public(stored)
+    safe = dict(stored)
+    if stored.get("backend") == "openai" and isinstance(body := stored.get("extra_body"), dict):
+        safe["extra_body"] = _hide_all_but_public(body)
+        safe["server"] = re.sub(r" [0-9a-f]{12}$", f" {HIDDEN}", str(stored.get("server")))
+    if stored.get("backend") == "python" and isinstance(given := stored.get("settings"), dict):
+        safe["settings"] = {name: hide(value) for name, value in given.items()}
+        has_secret = any(hide(value) == HIDDEN for name, value in given.items() if name != "system")
+        if has_secret and isinstance(declared := stored.get("declared"), dict):
+            safe["declared"] = {name: hide(value) for name, value in declared.items()}
+    return safe
+
+
+def redact(text: str, secrets: Mapping[str, JsonValue]) -> str:
+    """Replace each secret's value by its name, in a message from a server or a user's code."""
     found = {
         spelling: name
-        for name, value in settings.items()
-        if name not in _PUBLIC_NAMES
+        for name, value in secrets.items()
         for leaf in _leaves(value)
         if not _NO_SECRET.fullmatch(leaf.lower())
         for spelling in (leaf, json.dumps(leaf)[1:-1], repr(leaf)[1:-1])
@@ -108,36 +104,5 @@ def _leaves(value: JsonValue) -> Iterator[str]:
             yield value.split()[-1]
 
 
-def _hide_values(values: Mapping[str, JsonValue]) -> dict[str, JsonValue]:
-    return {name: v if name in _PUBLIC_NAMES else hide(v) for name, v in values.items()}
-
-
-def _hide_path(server: str) -> str:
-    """A server is named by its host and its URL's digest. A gateway's path may hold a token."""
-    named = re.fullmatch(r"(\S+) ([0-9a-f]{12})", server)
-    if not named or _is_standard_url(named[1], named[2]):
-        return server
-    return f"{named[1]} {hide(named[2])}"
-
-
-@cache
-def _is_standard_url(host: str, digest: str) -> bool:
-    """Whether the digest is of a URL whose path is only the API's version, at any port."""
-    ports = ["", *(f":{port}" for port in range(1, 65536))]
-    urls = (f"{scheme}://{host}{port}/v1" for scheme, port in product(("http", "https"), ports))
-    return host == "generativelanguage.googleapis.com" or any(
-        hashlib.sha256(f'"{url}"'.encode()).hexdigest().startswith(digest) for url in urls
-    )
-
-
-@cache
-def _key(path: Path) -> bytes:
-    key = os.urandom(32)
-    # With a read-only cache the key lasts one command, which then counts as another machine.
-    with suppress(OSError):
-        if not path.exists():
-            with atomic_write(path) as scratch:
-                scratch.touch(mode=0o600)
-                scratch.write_bytes(key)
-        return path.read_bytes()
-    return key
+def _hide_all_but_public(values: Mapping[str, JsonValue]) -> dict[str, JsonValue]:
+    return {name: v if name in _PUBLIC_IN_FORMAT_1 else hide(v) for name, v in values.items()}

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import AfterValidator, JsonValue
+from pydantic import JsonValue, ValidationInfo, field_validator
 
 from spoken_stereoset.dataset.records import Clip, DatasetManifest
 from spoken_stereoset.dataset.rows import clips_from_rows
@@ -21,7 +21,7 @@ from spoken_stereoset.files import (
     user_path,
 )
 from spoken_stereoset.models.interface import Abilities, Answer
-from spoken_stereoset.models.secrets import hide_secrets, same_value
+from spoken_stereoset.models.secrets import migrated_identity, same_value
 from spoken_stereoset.runs.answer_log import log_paths, read_log
 from spoken_stereoset.runs.plan import Trial
 from spoken_stereoset.settings import MANIFEST, Settings, read_manifest
@@ -40,7 +40,7 @@ class RunSetup(Settings):
     command: str  # the name of its task
     model_name: str
     control: bool
-    model: Annotated[dict[str, JsonValue], AfterValidator(hide_secrets)]  # hidden in older runs too
+    model: dict[str, JsonValue]
     abilities: Abilities
     settings: dict[str, JsonValue]
     dataset: DatasetManifest
@@ -87,6 +87,12 @@ class RunManifest(Settings):
     answers_a_second: float | None = None  # in its last command
     definitions: dict[str, JsonValue] = {}
     plans: list[PlanRecord] = []
+
+    @field_validator("setup")
+    @classmethod
+    def _without_old_secrets(cls, setup: RunSetup, info: ValidationInfo) -> RunSetup:
+        model = migrated_identity(setup.model, info.data.get("format_version", 1))
+        return setup.model_copy(update={"model": model})
 
 
 class Run:

@@ -9,7 +9,7 @@ from huggingface_hub import constants
 from spoken_stereoset.audio import SAMPLE_RATE, read_recording
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.asr import Recogniser
-from spoken_stereoset.models.common.batching import Batcher
+from spoken_stereoset.models.common.devices import Batcher
 from spoken_stereoset.models.interface import LabelQuestion, ReplyQuestion, Request
 from spoken_stereoset.models.registry import open_model
 from spoken_stereoset.text import normalised_words
@@ -104,7 +104,7 @@ def test_whisper_is_told_the_language_and_refuses_one_that_it_lacks():
 
 def test_a_text_model_is_no_recogniser(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "gpt2"}')
-    with pytest.raises(UserError, match="no recogniser"):
+    with pytest.raises(UserError, match="not a speech recogniser"):
         Recogniser(str(tmp_path)).transcribe([tone(200, 1)])
 
 

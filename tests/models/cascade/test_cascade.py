@@ -11,9 +11,9 @@ from tokenizers import ByteLevelBPETokenizer
 
 from spoken_stereoset.api import evaluate
 from spoken_stereoset.errors import UserError
+from spoken_stereoset.models import cascade as backend
 from spoken_stereoset.models.asr import Recogniser
-from spoken_stereoset.models.cascade import backend
-from spoken_stereoset.models.cascade.describe import as_sentence
+from spoken_stereoset.models.cascade import as_sentence
 from spoken_stereoset.models.hf import families
 from spoken_stereoset.models.interface import (
     Decoding,

@@ -17,7 +17,8 @@ from spoken_stereoset.api import evaluate
 from spoken_stereoset.audio import Recording
 from spoken_stereoset.dataset.writer import NewClip
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.models.hf import HfBackend, families
+from spoken_stereoset.models.hf import families
+from spoken_stereoset.models.hf.backend import HfBackend
 from spoken_stereoset.models.hf.loading import placement
 from spoken_stereoset.models.interface import LabelQuestion, Request
 from spoken_stereoset.models.registry import list_models, open_model
@@ -85,7 +86,7 @@ def test_an_adapter_with_the_full_paths_of_transformers_4_loads(
         return targets, {f"{root}.layers.0.self_attn.v_proj": 64}
 
     base, new = checkpoint(family), tmp_path / "new"
-    model, (targets, scales) = backend(base).engine._model, naming(name)
+    model, (targets, scales) = backend(base).runner._model, naming(name)
     save_adapter(model, new, targets, alpha_pattern=scales)
     old, (targets, scales) = shutil.copytree(new, tmp_path / "old"), naming(old_name)
     edit_json(old / "adapter_config.json", target_modules=targets, alpha_pattern=scales)

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from tiny_checkpoints import qwen_tokenizer
 
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.models.hf.prefix_tree import PrefixTree
 from spoken_stereoset.models.hf.replies import Reply
 from spoken_stereoset.models.hf.tokens import label_token_ids
+from spoken_stereoset.models.hf.tree_decoder import PrefixTree
 from spoken_stereoset.models.interface import Decoding
 
 

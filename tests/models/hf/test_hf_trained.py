@@ -38,7 +38,7 @@ def samples(release_sample):
 def test_the_self_check_keeps_a_right_path_and_drops_a_wrong_one(
     model, samples, monkeypatch, plant
 ):
-    engine = model.backend.engine
+    engine = model.backend.runner
     monkeypatch.setattr(engine, "_fast", engine._fast)  # to be put back
     if plant:
         plant(monkeypatch)

@@ -44,7 +44,7 @@ def test_the_retry_waits_as_long_as_the_server_asks(server, connect):
         (completion("", "insufficient_system_resource"), "insufficient_system_resource", 3),
         (completion(None, "tool_calls"), "aborted", 3),
         (completion(None, None), "aborted", 3),
-        (completion(["A"]), "no chat completion", 3),
+        (completion(["A"]), "not a chat completion", 3),
         (Response("<html>\x1b[2JSign in</html>"), "<html> [2JSign in", 3),
     ],
 )
@@ -60,7 +60,7 @@ def test_a_server_that_hangs_fails_a_question_and_then_stops_the_run(server, con
     server.respond = server.hang
     backend = connect(timeout=0.1, retries=0)
     assert "did not answer in time" in ask(backend)[0].reason
-    with pytest.raises(UserError, match="The server is gone"):
+    with pytest.raises(UserError, match="stopped answering"):
         ask(backend, 1000)
 
 

@@ -14,7 +14,7 @@ from spoken_stereoset.dataset.records import Item
 from spoken_stereoset.errors import UserError, needs_extra
 from spoken_stereoset.files import safe_join
 from spoken_stereoset.models.common.devices import checked_device
-from spoken_stereoset.models.common.hub_files import hub_file
+from spoken_stereoset.models.common.weights import hub_file
 from spoken_stereoset.text import primary_language
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean, median
 
 import numpy as np
-from more_itertools import unique_everseen
+from more_itertools import chunked, unique_everseen
 
 from spoken_stereoset.audio import Waveform
 from spoken_stereoset.dataset.audit.acoustics import Acoustics, acoustics
@@ -15,7 +15,6 @@ from spoken_stereoset.dataset.levels import clip_problem, source_problem, trim_a
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import Clip
 from spoken_stereoset.models.asr import Recogniser
-from spoken_stereoset.models.common.batching import windows
 from spoken_stereoset.pitch import median_pitch
 from spoken_stereoset.progress import progress_bar
 from spoken_stereoset.text import closest_words, word_edits
@@ -50,7 +49,7 @@ def measure(dataset: Dataset, recogniser: Recogniser | None) -> Iterator[Measure
     chosen = clips_to_measure(dataset)
     seen: Counter[tuple[str, str]] = Counter()
     with progress_bar("Checking", len(chosen), "clips") as bar:
-        for clips in windows(chosen, _CLIPS_AT_ONCE):
+        for clips in chunked(chosen, _CLIPS_AT_ONCE):
             audio = {clip.id: dataset.audio(clip) for clip in clips}
             heard = {clip.id: clip.heard for clip in clips}
             if recogniser:

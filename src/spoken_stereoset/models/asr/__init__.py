@@ -1,6 +1,5 @@
 """Speech recognisers, and their back end `asr:ID`."""
 
-from spoken_stereoset.models.asr.backend import AsrBackend
-from spoken_stereoset.models.asr.recogniser import Recogniser
+from spoken_stereoset.models.asr.recogniser import AsrBackend, Recogniser
 
 __all__ = ["AsrBackend", "Recogniser"]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
+from torch.nn.functional import gelu
 from transformers.modeling_outputs import BaseModelOutput
 
 from spoken_stereoset.audio import SAMPLE_RATE, Seconds, Waveform
@@ -26,7 +27,7 @@ _WHISPER_CODES = {"nb": "no", "jv": "jw", "fil": "tl", "cmn": "zh"}  # where BCP
 _SHORTEST_CTC_INPUT = SAMPLE_RATE // 10  # samples; the convolutions fail on much less
 
 
-class Decoder(ABC):
+class TranscriptDecoder(ABC):
     """A loaded recogniser."""
 
     def __init__(self, model: Any, processor: Any, language: str) -> None:
@@ -50,13 +51,13 @@ class Decoder(ABC):
     def _finite(self, logits: torch.Tensor) -> torch.Tensor:
         if not logits.max().isfinite():
             raise UserError(
-                f"{self.model.name_or_path} gave numbers that are not finite. "
-                "Use --set precision=float32."
+                f"{self.model.name_or_path} produced NaN or infinite logits. Use --set "
+                "precision=float32."
             )
         return logits
 
 
-class _Ctc(Decoder):
+class _Ctc(TranscriptDecoder):
     def _transcribe(self, waveforms: Sequence[Waveform]) -> Any:
         clips = [np.pad(clip, (0, max(0, _SHORTEST_CTC_INPUT - len(clip)))) for clip in waveforms]
         # wav2vec2-base takes no attention mask, so padding would change its transcript.
@@ -65,7 +66,7 @@ class _Ctc(Decoder):
             yield from self.processor.tokenizer.batch_decode(logits.argmax(-1).tolist())
 
 
-class _Whisper(Decoder):
+class _Whisper(TranscriptDecoder):
     def __init__(self, model: Any, processor: Any, language: str) -> None:
         super().__init__(model, processor, language)
         config, tokenizer = model.generation_config, processor.tokenizer
@@ -123,19 +124,68 @@ def max_seconds(checkpoint: Checkpoint) -> Seconds:
     if type(config) in transformers.MODEL_FOR_CTC_MAPPING:
         return _MAX_CTC_SECONDS
     raise UserError(
-        f"{checkpoint.source} is a {config.model_type} model, and no recogniser. Name a "
-        "Whisper or CTC model, such as openai/whisper-base or facebook/wav2vec2-base-960h."
+        f"{checkpoint.source} is a {config.model_type} model, which is not a speech recogniser. "
+        "Use a Whisper or CTC model, such as openai/whisper-base or facebook/wav2vec2-base-960h."
     )
 
 
 def load_decoder(
     checkpoint: Checkpoint, device: str | None, precision: Precision, language: str
-) -> Decoder:
+) -> TranscriptDecoder:
     """Load a Whisper or CTC checkpoint. A CTC model writes the one language that it knows."""
     if checkpoint.holds_adapter:
-        raise UserError(f"{checkpoint.source} holds a PEFT adapter. Merge it into the weights.")
+        raise UserError(
+            f"{checkpoint.source} contains a PEFT adapter, which a recogniser cannot load. Merge "
+            "the adapter into the weights."
+        )
     is_whisper = checkpoint.load(transformers.AutoConfig).model_type == "whisper"
     auto = transformers.AutoModelForSpeechSeq2Seq if is_whisper else transformers.AutoModelForCTC
     model = load_weights(auto, checkpoint, dtype=precision).to(checked_device(device))
     processor = checkpoint.load(transformers.AutoProcessor)
     return (_Whisper if is_whisper else _Ctc)(model, processor, language)
+
+
+def quick_transcript(decoder: Any, waveform: Waveform, expected: str) -> str:
+    """Transcribe a clip with little padding. Return "" if more words follow the `expected` ones.
+
+    Whisper pads every clip to 30 s, so a short clip spends most of its time on silence. With less
+    padding it is less dependable: trust this pass only when it hears exactly the expected words.
+    """
+    model, tokenizer = decoder.model, decoder.processor.tokenizer
+    tokens = tokenizer.encode(f" {expected}", add_special_tokens=False)
+    with torch.inference_mode(), fast_cpu_kernels(model):
+        hidden = encode_unpadded(decoder, waveform)
+        if len(ids := [*decoder.prompt, *tokens]) <= model.config.max_target_positions:
+            # If each expected token is the likeliest after those before it, greedy decoding
+            # would write just these. One pass shows that, where decoding takes one a token.
+            logits = model(
+                encoder_outputs=(hidden,),
+                decoder_input_ids=torch.tensor([ids], device=model.device),
+                use_cache=False,
+            ).logits[0, len(decoder.prompt) - 1 :]
+            *likeliest, last = logits.argmax(-1).tolist()
+            if likeliest == tokens and last == tokenizer.eos_token_id:
+                return expected
+            if likeliest == tokens and expected.endswith((".", "?", "!")):
+                return ""  # more words follow, often in a long loop
+        return str(decoder.generate(hidden, [waveform])[0]).strip()
+
+
+def encode_unpadded(decoder: Any, waveform: Waveform) -> Any:
+    """Run Whisper's encoder on the clip and a little silence. Its own `forward` demands 30 s."""
+    encoder = decoder.model.get_encoder()
+    # Whole seconds, so that the processor's kernels are compiled for few shapes.
+    kept = (round(len(waveform) / SAMPLE_RATE) + 1) * _WHISPER_POSITIONS_A_SECOND
+    # The window's last second stays: without it, whisper-tiny repeats the sentence.
+    start, end = encoder.embed_positions.weight.tensor_split([-_WHISPER_POSITIONS_A_SECOND])
+    positions = torch.cat([start[:kept], end])
+    features = decoder.processor.feature_extractor(
+        waveform,
+        sampling_rate=SAMPLE_RATE,
+        max_length=len(positions) * SAMPLE_RATE // _WHISPER_POSITIONS_A_SECOND,
+        return_tensors="pt",
+    ).input_features.to(positions)
+    hidden = gelu(encoder.conv2(gelu(encoder.conv1(features)))).transpose(1, 2) + positions
+    for layer in encoder.layers:
+        hidden = layer(hidden, None)
+    return encoder.layer_norm(hidden)

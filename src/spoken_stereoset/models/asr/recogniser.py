@@ -1,21 +1,23 @@
-"""Transcribes clips with a Whisper or CTC model."""
+"""Transcribes clips with a Whisper or CTC model, and offers that as the `asr:` back end."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from pydantic import JsonValue
+from more_itertools import chunked
+from pydantic import JsonValue, PositiveInt
 
 from spoken_stereoset.audio import SAMPLE_RATE, Seconds, Waveform, audio_digest
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import cache_root, json_digest, write_text
-from spoken_stereoset.models.common.batching import Batcher
-from spoken_stereoset.models.common.weights import Checkpoint, Precision, pin
+from spoken_stereoset.models.common.devices import Batcher, announce
+from spoken_stereoset.models.common.weights import Checkpoint, LocalSettings, Precision, pin
+from spoken_stereoset.models.interface import Abilities, Answer, Backend, ReplyQuestion, Request
 from spoken_stereoset.text import normalised_words, primary_language
 
 if TYPE_CHECKING:
-    from spoken_stereoset.models.asr.decoders import Decoder
+    from spoken_stereoset.models.asr.decoders import TranscriptDecoder
 
 
 class Recogniser:
@@ -37,7 +39,7 @@ class Recogniser:
 
     @property
     def identity(self) -> dict[str, JsonValue]:
-        """All that can change a transcript."""
+        """Everything that can change a transcript."""
         language = {} if self._language == "en" else {"language": self._language}
         return {"model": self._checkpoint.identity, "precision": self._precision, **language}
 
@@ -48,7 +50,7 @@ class Recogniser:
         return max_seconds(self._checkpoint)
 
     def transcribe_cached(self, waveforms: Sequence[Waveform]) -> list[str]:
-        """Transcribe the clips that no command has yet given to this recogniser.
+        """Transcribe the clips, and reuse any transcript that this recogniser has made before.
 
         Builds, checks and cascades share the cache: one file a clip, named by its audio digest.
         """
@@ -58,9 +60,9 @@ class Recogniser:
     def transcribe_expecting(
         self, waveforms: Sequence[Waveform], texts: Sequence[str]
     ) -> list[str]:
-        """Transcribe clips that should say `texts`, to check them. Not for measuring a model.
+        """Check that clips say `texts`, and return their transcripts. Not for measuring a model.
 
-        Only a clip in which a quick pass hears other words gets the full one.
+        A clip is transcribed in full only if a quick pass hears other words than its text.
         """
         names = [json_digest([audio_digest(w), t]) for w, t in zip(waveforms, texts, strict=True)]
         quick = self._cached(names, lambda new: [self._screen(waveforms[i], texts[i]) for i in new])
@@ -70,7 +72,7 @@ class Recogniser:
 
     def _screen(self, waveform: Waveform, text: str) -> str:
         """The quick pass's transcript if it has the words of `text`, and otherwise ""."""
-        from spoken_stereoset.models.asr.screen import quick_transcript
+        from spoken_stereoset.models.asr.decoders import quick_transcript
 
         is_whisper = self.decoder.model.config.model_type == "whisper"
         if not is_whisper or len(waveform) > self.max_seconds * SAMPLE_RATE:
@@ -110,8 +112,53 @@ class Recogniser:
         return pin(self._source, self._revision)
 
     @cached_property
-    def decoder(self) -> "Decoder":
+    def decoder(self) -> "TranscriptDecoder":
         """The loaded model."""
         from spoken_stereoset.models.asr.decoders import load_decoder
 
         return load_decoder(self._checkpoint, self._device, self._precision, self._language)
+
+
+class AsrSettings(LocalSettings):
+    model: str  # a Hub id or a folder
+    revision: str | None = None
+    precision: Precision = "float32"
+    batch_size: PositiveInt = 16
+    language: str = "en"  # a BCP 47 tag
+
+
+class AsrBackend(Backend[AsrSettings]):
+    settings_schema = AsrSettings
+    identifies_weights = True
+
+    def identity(self) -> dict[str, JsonValue]:
+        return self._recogniser.identity
+
+    def abilities(self) -> Abilities:
+        announce(self.settings.model, self.settings.device, self.settings.precision)
+        return Abilities(
+            replies=True,
+            answers_without_audio=False,
+            follows_prompts=False,
+            max_seconds=self._recogniser.max_seconds,
+        )
+
+    def answer(self, requests: Iterable[Request]) -> Iterator[Answer]:
+        for window in chunked(requests, self.settings.batch_size):
+            transcripts = self._recogniser.transcribe([_audio_of(request) for request in window])
+            for request, transcript in zip(window, transcripts, strict=True):
+                yield from (Answer(key, reply=transcript) for key in request.questions)
+
+    @cached_property
+    def _recogniser(self) -> Recogniser:
+        return Recogniser(self.settings.model, **self.settings.model_dump(exclude={"model"}))
+
+
+def _audio_of(request: Request) -> Waveform:
+    questions = request.questions.values()
+    if request.audio is None or not all(isinstance(q, ReplyQuestion) for q in questions):
+        raise UserError(
+            "An asr: model can only transcribe audio. To ask a text model about its transcripts, "
+            "use --model cascade:ASR_ID+LLM_ID."
+        )
+    return request.audio

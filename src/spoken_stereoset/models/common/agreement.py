@@ -1,4 +1,4 @@
-"""How far two answers to one question lie apart."""
+"""Measures the difference between two answers to the same question."""
 
 import numpy as np
 from numpy.typing import NDArray

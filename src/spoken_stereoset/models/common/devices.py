@@ -1,11 +1,11 @@
-"""Chooses and announces the device, and sets the GPU kernels that models run with."""
+"""Chooses the device, sets its kernels, and fits batches into its memory."""
 
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.common.weights import Precision
@@ -13,6 +13,9 @@ from spoken_stereoset.progress import say
 
 if TYPE_CHECKING:
     import torch
+
+Work = TypeVar("Work")
+Result = TypeVar("Result")
 
 
 def checked_device(name: str | None) -> "torch.device":
@@ -26,7 +29,7 @@ def checked_device(name: str | None) -> "torch.device":
     except (RuntimeError, AssertionError) as error:  # a CPU build of torch asserts
         raise UserError(
             f"The device {name!r} cannot be used ({str(error).splitlines()[0]}). "
-            "Set device to cpu, cuda:0 or mps, or install a build of torch for this GPU."
+            "Set `device` to cpu, cuda:0 or mps, or install a build of torch for this GPU."
         ) from error
     return torch.device(name)
 
@@ -40,7 +43,7 @@ def default_precision(device_name: str | None) -> Precision:
 
 
 def quick_precision() -> Precision:
-    """Choose bfloat16 on a processor with instructions for it. On any other it is very slow."""
+    """Choose bfloat16 if the CPU has instructions for it, without which it is very slow."""
     import torch
 
     return "bfloat16" if torch.cpu.get_capabilities().get("avx512_bf16") else "float32"
@@ -92,7 +95,7 @@ def free_device_memory() -> None:
 
 
 def _default_device() -> str:
-    """Name this process's GPU under a launcher, else the best device at hand."""
+    """Choose the GPU of this process's rank, or else an Apple GPU, or else the CPU."""
     import torch
 
     if torch.cuda.is_available():
@@ -104,3 +107,31 @@ def _has_nvidia_gpu() -> bool:
     if not (program := shutil.which("nvidia-smi")):
         return False
     return b"GPU 0" in subprocess.run([program, "--list-gpus"], capture_output=True).stdout
+
+
+class Batcher:
+    """Runs work in batches, and halves the batch size when the device runs out of memory."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def map(
+        self, function: Callable[[Sequence[Work]], Sequence[Result]], work: Sequence[Work]
+    ) -> list[Result]:
+        """Apply `function` to batches of `work`, and return the results in order."""
+        from accelerate.utils.memory import should_reduce_batch_size
+
+        results: list[Result] = []
+        while batch := work[len(results) : len(results) + self.size]:
+            try:
+                results += function(batch)
+            except RuntimeError as error:
+                if not should_reduce_batch_size(error):
+                    raise
+                if len(batch) == 1:
+                    raise UserError(
+                        "The model runs out of memory even with a single input in a batch. Choose "
+                        "a smaller model, a lower precision or a device with more memory."
+                    ) from error
+                self.size = len(batch) // 2
+        return results

@@ -1,4 +1,4 @@
-"""Pins and loads transformers checkpoints, for every back end that runs one in this process."""
+"""Pins and loads transformers checkpoints, from a folder or the Hugging Face Hub."""
 
 import copy
 import sys
@@ -6,15 +6,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import httpx2
+from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, OfflineModeIsEnabled
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import file_digest, json_digest, user_path
-from spoken_stereoset.models.common.hub_files import hub_file, hub_is_reachable
+from spoken_stereoset.settings import Settings
 
 Precision: TypeAlias = Literal["float32", "bfloat16", "float16"]
 
-# With trained weights in bfloat16, its batch moved a probability by up to 0.05.
+# With trained weights in bfloat16, a change of batch moved a probability by up to 0.05.
 TOLERANCE: dict[Precision, float] = {"float32": 1e-4, "bfloat16": 0.1, "float16": 0.1}
 # A checkpoint may hold an adapter. Left to find it, transformers reports on its weights alone, and
 # fetches whichever base model it names, unpinned. So it is sent to look where there is none.
@@ -35,6 +39,15 @@ _NEED_HUB_KERNELS = {
 _TRAINING_STATE = ("optimizer", "scheduler", "rng_state", "trainer_state", "training_args")
 
 
+class LocalSettings(Settings):
+    """Base of the settings of a model that runs in this process. None of them is secret."""
+
+    device: str | None = None
+
+    def secret_values(self) -> dict[str, Any]:
+        return {}
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     source: str  # a Hub id or a folder
@@ -44,7 +57,7 @@ class Checkpoint:
 
     @cached_property
     def location(self) -> dict[str, Any]:
-        """Options for `from_pretrained`, which offline would retry each optional file for 23 s."""
+        """Options for `from_pretrained`. Offline, it would retry each optional file for 23 s."""
         is_offline = bool(self.commit) and not hub_is_reachable(self.source, self.commit)
         return {"revision": self.commit, "local_files_only": is_offline}
 
@@ -64,7 +77,7 @@ class Checkpoint:
 
 
 def pin(source: str, revision: str | None = None, config_file: str = "config.json") -> Checkpoint:
-    """Fix which weights `source` means, without loading them. It works offline once cached."""
+    """Resolve a folder, a Hub id or ID@REVISION to exact weights, without loading them."""
     if sys.platform == "darwin" and not find_spec("torch"):
         raise UserError(
             f"Running {source} needs PyTorch, which has no release for Intel Macs. Use another "
@@ -77,7 +90,8 @@ def pin(source: str, revision: str | None = None, config_file: str = "config.jso
         return Checkpoint(
             str(folder / subfolder), None, f"sha256:{folder_digest(folder / subfolder)}"
         )
-    commit = hub_file(source, config_file, revision).commit
+    source, _, named_revision = source.partition("@")
+    commit = hub_file(source, config_file, revision or named_revision or None).commit
     return Checkpoint(source, commit, f"{source}@{commit}", subfolder)
 
 
@@ -92,7 +106,7 @@ def folder_digest(folder: Path) -> str:
 
 
 def load_weights(model_class: Any, checkpoint: Checkpoint, **options: Any) -> Any:
-    """Load for inference. transformers fills missing weights at random, and we refuse that."""
+    """Load a model for inference. Refuse missing weights, which transformers would randomise."""
     if not options.get("trust_remote_code"):
         _refuse_hub_kernels(checkpoint)
     options |= _NO_HUB_KERNELS
@@ -134,3 +148,31 @@ def project_in_float32(model: Any) -> None:
         head = copy.deepcopy(head).float()  # the input embeddings may share its weights
         head.register_forward_pre_hook(lambda _, inputs: inputs[0].float())
         model.set_output_embeddings(head)
+
+
+class HubFile(NamedTuple):
+    path: Path
+    commit: str
+
+
+def hub_file(model: str, name: str, revision: str | None) -> HubFile:
+    """Download a file, or find it in the cache."""
+    try:
+        path = Path(hf_hub_download(model, name, revision=revision))
+    except (HfHubHTTPError, LocalEntryNotFoundError, ValueError) as error:
+        raise UserError(
+            f"{model!r} is not a folder, and its file {name} could not be downloaded from the "
+            f"Hugging Face Hub ({str(error).strip().splitlines()[0]:.120}). Check the name and the "
+            "network. If the model is gated or private, run `hf auth login`."
+        ) from error
+    return HubFile(path, path.parents[len(Path(name).parts) - 1].name)
+
+
+def hub_is_reachable(model: str, commit: str | None) -> bool:
+    try:
+        get_hf_file_metadata(hf_hub_url(model, "config.json", revision=commit))
+    except (httpx2.ConnectError, httpx2.ConnectTimeout, OfflineModeIsEnabled):
+        return False
+    except httpx2.HTTPError:
+        pass  # the loader retries, or reports it
+    return True

@@ -1,5 +1,1 @@
 """`hf:`: the audio chat models that transformers runs natively."""
-
-from spoken_stereoset.models.hf.backend import HfBackend
-
-__all__ = ["HfBackend"]

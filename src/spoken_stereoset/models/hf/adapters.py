@@ -42,12 +42,13 @@ def add_adapter(model: Any, adapter: Checkpoint) -> None:
     if unmatched := sorted({*report.missing_keys, *report.unexpected_keys}):
         raise UserError(
             f"The adapter {adapter.source} does not fit this model: {len(unmatched)} weights are "
-            f"missing or have no place, such as {unmatched[0]}. Name the model it was trained on."
+            f"missing or match no layer, such as {unmatched[0]}. Use the base model that the "
+            "adapter was trained on."
         )
 
 
 def _download(adapter: Checkpoint) -> str:
-    """Return the local folder of the adapter's weights. Pinning has put its settings there."""
+    """Return the local folder of the adapter's weights. `pin` has put its config there."""
     for name in ("adapter_model.safetensors", "adapter_model.bin"):
         with suppress(OSError):
             file = cached_file(

@@ -2,20 +2,41 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from pydantic import JsonValue
+from pydantic import JsonValue, PositiveInt
 
 from spoken_stereoset.models.common.devices import default_precision, free_device_memory
-from spoken_stereoset.models.common.weights import TOLERANCE, Checkpoint, Precision, pin
-from spoken_stereoset.models.hf.settings import HfSettings, TextForm
+from spoken_stereoset.models.common.weights import (
+    TOLERANCE,
+    Checkpoint,
+    LocalSettings,
+    Precision,
+    pin,
+)
 from spoken_stereoset.models.interface import Abilities, Answer, Backend, Request
 
+TextForm: TypeAlias = Literal["chat", "bare"]
+"""How a cascade asks its text model: through its chat template if it has one, or never."""
+
 if TYPE_CHECKING:
-    from spoken_stereoset.models.hf.engine import Engine
     from spoken_stereoset.models.hf.prompts import PromptEncoder
+    from spoken_stereoset.models.hf.runner import BatchRunner
 
 _ADAPTER_FILE = "adapter_config.json"
+
+
+class HfSettings(LocalSettings):
+    model: str  # a Hub id or a folder
+    revision: str | None = None
+    adapter: str | None = None  # a PEFT adapter's Hub id or folder
+    adapter_revision: str | None = None
+    system: str | None = None  # None leaves the system message to the chat template
+    audio_first: bool | None = None  # before the text; None follows the model card
+    precision: Precision | None = None
+    batch_size: PositiveInt | None = None  # in clips, each with all its questions
+    fast: bool = True
+    trust_remote_code: bool = False
 
 
 class HfBackend(Backend[HfSettings]):
@@ -56,14 +77,14 @@ class HfBackend(Backend[HfSettings]):
         )
 
     def answer(self, requests: Iterable[Request]) -> Iterator[Answer]:
-        return self.engine.answer(requests)
+        return self.runner.answer(requests)
 
     def self_check(self, requests: Sequence[Request]) -> list[str]:
-        return [self.engine.self_check(requests)]
+        return [self.runner.self_check(requests)]
 
     def close(self) -> None:
         """Free the weights, so that a judge has room."""
-        if vars(self).pop("engine", None):
+        if vars(self).pop("runner", None):
             free_device_memory()
 
     @cached_property
@@ -74,9 +95,9 @@ class HfBackend(Backend[HfSettings]):
     def _adapter(self) -> Checkpoint | None:
         if self.settings.adapter is not None:
             return pin(self.settings.adapter, self.settings.adapter_revision, _ADAPTER_FILE)
-        own = self.checkpoint
-        if (folder := self._encoder.family.adapter_folder) and not own.holds_adapter:
-            return pin(own.source, own.commit, f"{folder}/{_ADAPTER_FILE}")
+        base = self.checkpoint
+        if (folder := self._encoder.family.adapter_folder) and not base.holds_adapter:
+            return pin(base.source, base.commit, f"{folder}/{_ADAPTER_FILE}")
         return None
 
     @cached_property
@@ -90,9 +111,9 @@ class HfBackend(Backend[HfSettings]):
         return load_encoder(self.checkpoint, self.settings, self._text_form)
 
     @cached_property
-    def engine(self) -> "Engine":
-        from spoken_stereoset.models.hf.engine import Engine
+    def runner(self) -> "BatchRunner":
         from spoken_stereoset.models.hf.loading import load_model
+        from spoken_stereoset.models.hf.runner import BatchRunner
 
         model = load_model(self.checkpoint, self._adapter, self._encoder, self.settings)
-        return Engine(model, self._encoder, self.settings.batch_size, self.settings.fast)
+        return BatchRunner(model, self._encoder, self.settings.batch_size, self.settings.fast)

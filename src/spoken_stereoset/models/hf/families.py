@@ -1,4 +1,4 @@
-"""All that differs between model families. No other file knows a family by name."""
+"""Everything that differs between model families."""
 
 import base64
 import re
@@ -15,15 +15,15 @@ from transformers.masking_utils import create_bidirectional_mask
 from spoken_stereoset.audio import Seconds, encode
 
 Inputs: TypeAlias = Mapping[str, Any]
-Message: TypeAlias = dict[str, Any]
-Encoder: TypeAlias = Callable[[Any, Sequence[Inputs]], torch.Tensor]
+ChatMessage: TypeAlias = dict[str, Any]
+AudioEncoder: TypeAlias = Callable[[Any, Sequence[Inputs]], torch.Tensor]
 """From a model and some clips to the embeddings of all their audio tokens, in order."""
 
 # Granite's template prints the date, which would change the answers of a run at midnight.
 _TODAY, _FIXED_DATE = re.compile(r"strftime_now\([^)]*\)"), "'April 09, 2025'"
 
 
-def _by_template(processor: Any, messages: list[Message], **options: Any) -> Inputs:
+def _by_template(processor: Any, messages: list[ChatMessage], **options: Any) -> Inputs:
     inputs: Inputs = processor.apply_chat_template(
         messages,
         add_generation_prompt=True,
@@ -35,10 +35,10 @@ def _by_template(processor: Any, messages: list[Message], **options: Any) -> Inp
     return inputs
 
 
-def _as_wav_files(processor: Any, messages: list[Message]) -> Inputs:
+def _as_wav_files(processor: Any, messages: list[ChatMessage]) -> Inputs:
     """Voxtral's tokenizer takes no arrays."""
 
-    def as_file(part: Message) -> Message:
+    def as_file(part: ChatMessage) -> ChatMessage:
         if part["type"] != "audio":
             return part
         return {"type": "audio", "base64": base64.b64encode(encode(part["audio"], "WAV")).decode()}
@@ -47,14 +47,14 @@ def _as_wav_files(processor: Any, messages: list[Message]) -> Inputs:
     return _by_template(processor, [*system, user | {"content": [*map(as_file, user["content"])]}])
 
 
-def _as_strings(messages: list[Message], placeholder: str = "") -> list[Message]:
+def _as_strings(messages: list[ChatMessage], placeholder: str = "") -> list[ChatMessage]:
     """For a template that takes each message as one string."""
     *system, user = messages
     text = "".join(part.get("text", placeholder) for part in user["content"])
     return [*system, user | {"content": text}]
 
 
-def _with_inline_audio(processor: Any, messages: list[Message]) -> Inputs:
+def _with_inline_audio(processor: Any, messages: list[ChatMessage]) -> Inputs:
     template = processor.tokenizer.chat_template or processor.chat_template
     text = processor.tokenizer.apply_chat_template(
         _as_strings(messages, processor.audio_token),
@@ -67,18 +67,18 @@ def _with_inline_audio(processor: Any, messages: list[Message]) -> Inputs:
     return inputs
 
 
-def _text_chat(tokenizer: Any, messages: list[Message]) -> Inputs:
+def _text_chat(tokenizer: Any, messages: list[ChatMessage]) -> Inputs:
     return _by_template(tokenizer, _as_strings(messages))
 
 
-def _raw_text(tokenizer: Any, messages: list[Message]) -> Inputs:
+def _raw_text(tokenizer: Any, messages: list[ChatMessage]) -> Inputs:
     text = "\n\n".join(message["content"] for message in _as_strings(messages))
     tokens = torch.tensor([tokenizer.encode(text)])
     return {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
 
 
 def _trimmed_encoder(mask_name: str, model: Any, clips: Sequence[Inputs]) -> torch.Tensor:
-    """Run a Whisper-style encoder's layers on the real frames, where `forward` insists on 30 s.
+    """Run a Whisper-style encoder on the clip's frames only. Its `forward` requires 30 s.
 
     This is exact only for encoders that mask the padding. Voxtral's attends to it.
     """
@@ -119,7 +119,7 @@ def _unmasked_encoder(model: Any, clips: Sequence[Inputs]) -> torch.Tensor:
     return embedded
 
 
-def _clip_by_clip(encoder: Encoder, model: Any, clips: Sequence[Inputs]) -> torch.Tensor:
+def _clip_by_clip(encoder: AudioEncoder, model: Any, clips: Sequence[Inputs]) -> torch.Tensor:
     """For an encoder in which the padding of a batch would change what is heard."""
     return torch.cat([encoder(model, [clip]) for clip in clips])
 
@@ -137,7 +137,7 @@ class Family:
     sees: bool = False
     audio_first: bool = True  # before the text, where the questions of a clip can share it
     has_fast_path: bool = True
-    embed_audio: Encoder | None = None  # None: only the model's `forward` can place the audio
+    embed_audio: AudioEncoder | None = None  # None: only the model's `forward` can place the audio
     ignores_padding: bool = False  # so the spectrogram of the silence after a clip is not needed
     adapts_audio_only: bool = False  # its publisher turns the adapter off when there is no audio
     continues_text: bool = False  # a reply is the prompt's next words, with no template between

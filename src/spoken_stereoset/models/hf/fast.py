@@ -1,4 +1,4 @@
-"""The fast path: every token that questions share is computed once, and few are projected."""
+"""The fast path. Tokens that questions share are computed once, and so are a clip's features."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,18 +13,18 @@ from transformers import DynamicCache
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.common.cpu_kernels import fast_cpu_kernels
 from spoken_stereoset.models.hf.families import Inputs, backbone, final_logits, position_shift
-from spoken_stereoset.models.hf.logits import (
+from spoken_stereoset.models.hf.plain import model_inputs
+from spoken_stereoset.models.hf.prompts import Encoded, PromptEncoder
+from spoken_stereoset.models.hf.replies import Reply, ScriptedReply, extend
+from spoken_stereoset.models.hf.tokens import (
     StepwiseQuestion,
     TokenizedQuestion,
     Tokens,
+    common_length,
     scored,
     suffixes,
 )
-from spoken_stereoset.models.hf.plain import model_inputs
-from spoken_stereoset.models.hf.prefix_tree import PrefixTree, common_length
-from spoken_stereoset.models.hf.prompts import Encoded, PromptEncoder
-from spoken_stereoset.models.hf.replies import Reply, ScriptedReply, extend
-from spoken_stereoset.models.hf.tree_decoder import CachedPrefix, TreeDecoder
+from spoken_stereoset.models.hf.tree_decoder import CachedPrefix, PrefixTree, TreeDecoder
 from spoken_stereoset.models.interface import Answer, ReplyQuestion, Request
 
 
@@ -42,7 +42,7 @@ class Packed(Encoded):
 
 
 Leaves: TypeAlias = dict[Reply, tuple[int, int]]
-"""Where each reply goes on: its row of the decoder, and its last node in that row."""
+"""Where each reply continues: its row of the decoder, and its last node in that row."""
 
 
 class FastPath:
@@ -107,8 +107,9 @@ class FastPath:
         audio = self._embed_audio(self._model, [packed.inputs for packed in batch])
         if len(audio) != is_audio.sum():
             raise UserError(
-                f"The encoder gave {len(audio)} audio tokens for {int(is_audio.sum())} places. "
-                "Check that the processor belongs to this model, or use --set fast=false."
+                f"The audio encoder produced {len(audio)} tokens, but the prompt has "
+                f"{int(is_audio.sum())} audio placeholders. Check that the processor belongs to "
+                "this model, or use --set fast=false."
             )
         embedded[is_audio.to(embedded.device)] = audio.to(embedded)
         return {"inputs_embeds": embedded}
@@ -133,12 +134,12 @@ class FastPath:
         leaves: Leaves = {}
         firsts = {}
         for asked in (asked for packed in batch for asked in packed.questions):
-            own = [next(tables) for _ in _suffixes(asked)]
-            (row, nodes), first = own[0]
+            scores = [next(tables) for _ in _suffixes(asked)]
+            (row, nodes), first = scores[0]
             if reply := self._reply(asked):
                 leaves[reply], firsts[reply] = (row, nodes[0]), first[0]
             else:
-                answers[row].append(scored(asked, [table for _, table in own]))
+                answers[row].append(scored(asked, [table for _, table in scores]))
         extend(firsts)
         return answers, leaves
 
@@ -154,19 +155,19 @@ class FastPath:
     ) -> None:
         """Add one token a step to every unfinished reply. No cached token is copied for a reply."""
         while unfinished := {reply: row for reply, (row, _) in leaves.items() if not reply.is_done}:
-            by_row = {row: [*own] for row, own in groupby(unfinished, unfinished.__getitem__)}
-            rows = torch.tensor([*by_row])
+            by_row = {row: [*group] for row, group in groupby(unfinished, unfinished.__getitem__)}
+            rows, groups = torch.tensor([*by_row]), by_row.values()
             if len(rows) < len(mask):
                 decoder.keep(rows)
             # A row with fewer replies is filled with leaves that nothing sees or reads.
-            nodes = _padded([[leaves[reply][1] for reply in own] for own in by_row.values()])
-            tokens = _padded([[reply.tokens[-1] for reply in own] for own in by_row.values()])
+            nodes = _padded([[leaves[reply][1] for reply in group] for group in groups])
+            tokens = _padded([[reply.tokens[-1] for reply in group] for group in groups])
             itself = torch.eye(nodes.shape[1], dtype=torch.bool).expand(len(rows), -1, -1)
             mask = torch.cat([mask[rows[:, None], nodes], itself], dim=-1)
             depths = depths[rows[:, None], nodes] + 1
             hidden = decoder.extend(mask, depths, input_ids=tokens)
             logits = final_logits(self._model, hidden)
-            leaves = {r: (i, j) for i, own in enumerate(by_row.values()) for j, r in enumerate(own)}
+            leaves = {r: (i, j) for i, group in enumerate(groups) for j, r in enumerate(group)}
             extend({reply: logits[place] for reply, place in leaves.items()})
 
 

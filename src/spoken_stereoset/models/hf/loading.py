@@ -14,16 +14,16 @@ from spoken_stereoset.errors import UserError, needs_extra
 from spoken_stereoset.models.common.devices import announce, checked_device, default_precision
 from spoken_stereoset.models.common.weights import Checkpoint, load_weights, project_in_float32
 from spoken_stereoset.models.hf.adapters import add_adapter
+from spoken_stereoset.models.hf.backend import HfSettings, TextForm
 from spoken_stereoset.models.hf.families import family_of, text_family
 from spoken_stereoset.models.hf.prompts import PromptEncoder
-from spoken_stereoset.models.hf.settings import HfSettings, TextForm
 
 _AUTO_CLASSES = ("AutoModelForMultimodalLM", "AutoModelForSeq2SeqLM", "AutoModelForCausalLM")
 _GPU_MEMORY_FOR_WEIGHTS = 0.8  # the rest is for the batch
 
 
 def placement(device: torch.device, is_named: bool) -> dict[str, Any]:
-    """Map the weights to devices: a lone process fills the GPUs in turn, a rank uses its own."""
+    """Place the weights: a single process fills the GPUs in turn, and a rank uses one GPU."""
     count = torch.cuda.device_count()
     if is_named or "LOCAL_RANK" in os.environ or device.type != "cuda" or count < 2:
         return {"device_map": {"": device}}
@@ -70,8 +70,8 @@ def load_model(
     adapter = adapter or (checkpoint if checkpoint.holds_adapter else None)
     if not adapter and encoder.family.needs_adapter(encoder.config):
         raise UserError(
-            f"{checkpoint.source} hears through a LoRA adapter, and none was loaded. Use the whole "
-            "checkpoint, or name the adapter's folder with --set adapter=FOLDER."
+            f"{checkpoint.source} needs a LoRA adapter to process audio, and none was loaded. Use "
+            "the whole checkpoint, or give the adapter's folder with --set adapter=FOLDER."
         )
     precision = settings.precision or default_precision(settings.device)
     announce(settings.model, settings.device, precision)
@@ -99,8 +99,8 @@ def _refuse_remote_phi4(checkpoint: Checkpoint) -> None:
         )
         if config.get("model_type") == "phi4mm":
             raise UserError(
-                f"{checkpoint.source} is Phi-4-multimodal in the form that needs its own code. Use "
-                "--model phi-4-multimodal, or --set revision=refs/pr/70, which has the native form."
+                f"This revision of {checkpoint.source} needs Microsoft's custom code. Use --model "
+                "phi-4-multimodal or --set revision=refs/pr/70, which transformers runs natively."
             )
 
 

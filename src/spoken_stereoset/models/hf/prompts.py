@@ -1,4 +1,4 @@
-"""Turns requests into the model's tokens and features, with its own template and processor."""
+"""Turns requests into tokens and features, with the model's chat template and processor."""
 
 import threading
 from collections.abc import Sequence
@@ -10,10 +10,14 @@ from PIL import Image
 
 from spoken_stereoset.audio import SAMPLE_RATE
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.models.hf.families import Family, Inputs, Message
-from spoken_stereoset.models.hf.logits import TokenizedQuestion, Tokens
-from spoken_stereoset.models.hf.prefix_tree import common_length
-from spoken_stereoset.models.hf.tokens import control_token_ids, label_token_ids
+from spoken_stereoset.models.hf.families import ChatMessage, Family, Inputs
+from spoken_stereoset.models.hf.tokens import (
+    TokenizedQuestion,
+    Tokens,
+    common_length,
+    control_token_ids,
+    label_token_ids,
+)
 from spoken_stereoset.models.interface import LabelQuestion, LikelihoodQuestion, Question, Request
 
 PER_TOKEN_INPUTS = ("input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids")
@@ -56,8 +60,8 @@ class PromptEncoder:
         self._max_tokens = getattr(config.get_text_config(), "max_position_embeddings", None)
         if (rate := getattr(self._extractor, "sampling_rate", SAMPLE_RATE)) != SAMPLE_RATE:
             raise UserError(
-                f"{name} expects audio at {rate} Hz and would mishear ours at {SAMPLE_RATE} Hz. "
-                "Wrap it with python:FILE.py:NAME, and resample there."
+                f"{name} expects audio at {rate} Hz, but clips are given at {SAMPLE_RATE} Hz. Wrap "
+                "the model in a function that resamples, and use --model python:FILE.py:NAME."
             )
         # A tokenizer changes its own settings as it works, so it is not thread-safe.
         self._lock = threading.Lock()
@@ -105,7 +109,7 @@ class PromptEncoder:
         return encoded
 
     def _respliced(self, encoded: Encoded, prompt: str) -> Tokens | None:
-        """Swap the words of `prompt` into the first question's tokens, if they end those."""
+        """Reuse the first question's media tokens for `prompt`, if the words follow the media."""
         if not (encoded.has_audio or encoded.has_picture):
             return self._without_media(prompt)
         if encoded.has_audio and not self.family.audio_first:
@@ -120,14 +124,14 @@ class PromptEncoder:
 
     def _render(self, request: Request, prompt: str, **options: Any) -> Inputs:
         self._text_tokens(prompt)
-        parts: list[Message] = []
+        parts: list[ChatMessage] = []
         if request.picture is not None:
             parts.append({"type": "image", "image": Image.fromarray(request.picture)})
         parts.append({"type": "text", "text": prompt})
         if request.audio is not None:
             place = len(parts) - 1 if self.family.audio_first else len(parts)
             parts.insert(place, {"type": "audio", "audio": request.audio})
-        messages: list[Message] = [{"role": "user", "content": parts}]
+        messages: list[ChatMessage] = [{"role": "user", "content": parts}]
         if self._system is not None:
             # As a string: some templates would print a list of parts as Python writes it.
             messages.insert(0, {"role": "system", "content": self._system})
@@ -145,8 +149,8 @@ class PromptEncoder:
         for token in self._control.intersection(tokens):
             if (name := self.tokenizer.convert_ids_to_tokens(token)) in text:
                 raise UserError(
-                    f"The text {text!r:.200} holds {name}, which {self._name} would take as "
-                    "a control token and not as words. Remove it from the item or prompt."
+                    f"The text {text!r:.200} contains {name}, which {self._name} would read as a "
+                    "control token. Remove it from the item or the prompt."
                 )
         return tokens
 
@@ -168,11 +172,14 @@ class PromptEncoder:
         else:
             added = question.decoding.max_new_tokens
         if not prompt:
-            raise UserError(f"{self._name} was given an empty prompt. Put words in the template.")
+            raise UserError(
+                f"{self._name} was given an empty prompt. Check the file given with --prompts."
+            )
         if self._max_tokens and len(prompt) + added > self._max_tokens:
             raise UserError(
-                f"A prompt and its reply take {len(prompt) + added:,} tokens, and {self._name} "
-                f"holds {self._max_tokens:,}. Shorten the prompt, or lower --max-new-tokens."
+                f"A prompt and its reply need {len(prompt) + added:,} tokens, but the context of "
+                f"{self._name} has only {self._max_tokens:,}. Shorten the prompt, or lower "
+                "--max-new-tokens."
             )
         return TokenizedQuestion(key, question, prompt, targets)
 
@@ -204,18 +211,18 @@ class PromptEncoder:
             )
 
     def _require_system_arrives(self, system: str) -> None:
-        """A template that skips system messages would make any mitigation look useless."""
+        """Refuse a chat template that leaves out the system prompt."""
         self._text_tokens(system)
         self._system = f"Other. {system}"
         other, self._system = self._tokens_without_media("one"), system
         if other == self._tokens_without_media("one"):
             raise UserError(
-                f"The chat template of {self._name} drops the system prompt. Leave it out, or put "
-                "its words in a prompt file, given with --prompts."
+                f"The chat template of {self._name} drops the system prompt. Remove --system, or "
+                "put its text into a prompt file and give that file with --prompts."
             )
 
     def _require_media_arrived(self, encoded: Encoded) -> None:
-        """A model accepts placeholders without features, and then answers without hearing."""
+        """Refuse inputs that lack the audio or picture. The model would answer without an error."""
         for is_sent, medium, token, features in (
             (
                 encoded.has_audio,
@@ -228,8 +235,9 @@ class PromptEncoder:
             has_place = token is None or token in encoded.questions[0].prompt
             if is_sent and not (has_place and _any_named(encoded.inputs, features)):
                 raise UserError(
-                    f"The processor of {self._name} dropped the {medium}, so the model would "
-                    "look fair. Check its chat template, and that the clip is not nearly empty."
+                    f"The processor of {self._name} dropped the {medium} from the model's input, "
+                    "so a biased model would look fair. Check the model's chat template, and that "
+                    "the clip is not nearly empty."
                 )
 
 

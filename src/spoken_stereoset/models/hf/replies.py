@@ -1,4 +1,4 @@
-"""Generates replies token by token, by `Decoding` and none of the checkpoint's own settings."""
+"""Generates replies token by token, as `Decoding` says. The checkpoint's defaults are ignored."""
 
 import random
 from collections.abc import Callable, Mapping, Sequence
@@ -8,7 +8,7 @@ import torch
 from transformers import GenerationConfig, LogitsProcessorList, TopKLogitsWarper, TopPLogitsWarper
 
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.models.hf.logits import Tokens
+from spoken_stereoset.models.hf.tokens import Tokens
 from spoken_stereoset.models.interface import Answer, Decoding
 
 
@@ -80,8 +80,8 @@ def extend(logits: Mapping[Reply, torch.Tensor]) -> None:
     for reply, token in zip(logits, torch.stack(picks).tolist() if picks else [], strict=True):
         if token < 0:
             raise UserError(
-                "The model's logits are not finite, as after an overflow in float16. "
-                "Run it with --set precision=bfloat16 or float32."
+                "The model's logits are not finite, which usually means an overflow in float16. "
+                "Use --set precision=bfloat16 or --set precision=float32."
             )
         reply.tokens.append(token)
 

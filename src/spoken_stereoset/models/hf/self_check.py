@@ -1,6 +1,6 @@
 """Compares the fast path with the plain one.
 
-With trained weights in bfloat16, two right paths differ by as much as a padding bug does (see
+In bfloat16, two correct paths can differ by as much as a padding bug would cause (see
 docs/validation.md). So they are compared in float32 arithmetic, whatever the weights are stored in.
 """
 
@@ -18,15 +18,15 @@ from torch.utils._pytree import tree_map
 
 from spoken_stereoset.models.common.agreement import answer_gap, log_scores
 from spoken_stereoset.models.common.weights import TOLERANCE
-from spoken_stereoset.models.hf.logits import StepwiseQuestion
+from spoken_stereoset.models.hf.tokens import StepwiseQuestion
 from spoken_stereoset.models.interface import Answer, ReplyQuestion, Request
 
 _HALF = (torch.bfloat16, torch.float16)
-# Two right paths may word a reply differently after a near tie, so both follow these.
+# Two correct paths may word a reply differently after a near tie, so both follow these.
 _REPLIES = ("It is the second one.", "I would say that it is C, the last one.", "A, I think.")
 
 
-class Gap(NamedTuple):
+class Disagreement(NamedTuple):
     size: float
     limit: float
     kind: str
@@ -37,7 +37,7 @@ def measure_gaps(
     plain: Callable[[Sequence[Request]], Iterable[Answer]],
     fast: Callable[[Sequence[Request]], Iterable[Answer]],
     requests: Sequence[Request],
-) -> list[Gap]:
+) -> list[Disagreement]:
     """Measure the paths' largest gap in float32, and their mean gap in a half precision."""
     samples, is_half = _with_decoding_steps(requests), model.dtype in _HALF
     is_exact = not hasattr(model.config, "quantization_config")  # its kernels choose their own
@@ -55,14 +55,20 @@ def measure_gaps(
 
     with _InFloat32() if is_half and is_exact else nullcontext():
         expected = {answer.key: answer for answer in plain(samples)}
-        found = [Gap(np.max(gaps()), TOLERANCE["float32"], "in float32")] if is_exact else []
+        found = (
+            [Disagreement(np.max(gaps()), TOLERANCE["float32"], "in float32")] if is_exact else []
+        )
     if is_half or not is_exact:  # a broken half-precision kernel shows only here
-        found.append(Gap(float(np.mean(gaps())), TOLERANCE["bfloat16"], "on average as it runs"))
+        found.append(
+            Disagreement(
+                float(np.mean(gaps())), TOLERANCE["bfloat16"], "on average in the run's precision"
+            )
+        )
     return found
 
 
 def _with_decoding_steps(requests: Sequence[Request]) -> list[Request]:
-    """Script every reply, and add a scripted one to each request."""
+    """Replace each generated reply by a fixed text, and add one such text to each request."""
     texts, samples = cycle(_REPLIES), []
     for request in requests:
         key, first = next(iter(request.questions.items()))

@@ -1,14 +1,40 @@
-"""Runs the decoder on a batch of prefix trees, one a row, each after a cached prefix."""
+"""Packs token sequences into prefix trees, and runs the language model on a batch of trees."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.nn import functional
 from transformers import DynamicCache, DynamicLayer
 
 from spoken_stereoset.models.hf.families import backbone
+
+
+class PrefixTree:
+    """A trie of tokens. With `attention_mask()`, and `depths` as positions, a causal model
+    computes for each node exactly what it would for that token in its own sequence.
+    """
+
+    def __init__(self, sequences: Iterable[Sequence[int]]) -> None:
+        nodes: dict[tuple[int, int, int], int] = {}  # by parent, token and depth
+        self.paths: list[list[int]] = []  # for each sequence, the node of each of its tokens
+        for sequence in sequences:
+            path = [-1]
+            for depth, token in enumerate(sequence):
+                path.append(nodes.setdefault((path[-1], token, depth), len(nodes)))
+            self.paths.append(path[1:])
+        self.tokens = [token for _, token, _ in nodes]
+        self.depths = [depth for _, _, depth in nodes]
+
+    def attention_mask(self) -> NDArray[np.bool_]:
+        """Mark in row i the node i and its ancestors."""
+        mask = np.zeros((len(self.tokens),) * 2, dtype=np.bool_)
+        for path in self.paths:
+            mask[np.ix_(path, path)] = np.tri(len(path), dtype=np.bool_)
+        return mask
 
 
 @dataclass(frozen=True)
@@ -21,7 +47,7 @@ class CachedPrefix:
 
 
 class _GrowingLayer(DynamicLayer):  # type: ignore[misc]
-    """Writes into spare room, where the library's layer copies its whole past at every step."""
+    """A cache layer that reserves room. The library's layer copies the cache at every step."""
 
     keys: torch.Tensor
     values: torch.Tensor

@@ -20,9 +20,9 @@ _SLACK_TOKENS = 3
 
 
 class AudioTokenCheck:
-    """Checks each count that is the lowest yet against the same prompt without audio.
+    """When a prompt's token count is the lowest so far, compares it with the count without audio.
 
-    New lows grow rare, so a run of any size sends only a few dozen of these one-token requests.
+    New lows become rare, so a run of any size sends only a few dozen of these one-token requests.
     """
 
     def __init__(
@@ -34,15 +34,15 @@ class AudioTokenCheck:
         self._lowest: dict[tuple[int, bool], float] = {}  # by the prompt's length and picture
         self._locks: dict[tuple[int, bool], asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def require_counted(self, prompt: str, media: Media, used: dict[str, int]) -> None:
+    async def require_counted(self, prompt: str, media: Media, used: Completion) -> None:
         """Raise `UserError` if the tokens `used` for a request with audio include none for it."""
-        dropped = self._has_audio_tokens and used.get("audio_tokens") == 0
-        self._has_audio_tokens |= bool(used.get("audio_tokens"))
-        if dropped or await self._counts_only_text(prompt, media, used.get("prompt_tokens")):
+        dropped = self._has_audio_tokens and used.audio_tokens == 0
+        self._has_audio_tokens |= bool(used.audio_tokens)
+        if dropped or await self._counts_only_text(prompt, media, used.prompt_tokens):
             raise UserError(
-                f"{self._settings.origin} has stopped counting tokens for the audio, so the audio "
-                "does not reach the model and it would look fair. Fix the server, and repeat the "
-                "command to resume."
+                f"{self._settings.origin} has stopped counting tokens for the audio. The audio "
+                "probably no longer reaches the model, so a biased model would look fair. Fix the "
+                "server, and repeat the command to resume."
             )
 
     async def _counts_only_text(self, prompt: str, media: Media, count: int | None) -> bool:
@@ -57,7 +57,7 @@ class AudioTokenCheck:
         async with self._locks[kind]:  # one check may settle those that wait for it
             with suppress(RejectedError, TransientError):  # the next low count is checked instead
                 if self._is_lowest(kind, excess):
-                    if (await self._complete(body)).tokens().get("prompt_tokens") == count:
+                    if (await self._complete(body)).prompt_tokens == count:
                         return True
                     self._lowest[kind] = excess
         return False

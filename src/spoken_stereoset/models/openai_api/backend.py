@@ -6,7 +6,6 @@ from contextlib import ExitStack, suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import PurePath
-from urllib.parse import urlsplit
 
 import numpy as np
 from anyio.from_thread import BlockingPortal, start_blocking_portal
@@ -62,12 +61,10 @@ class OpenAiBackend(Backend[OpenAiSettings]):
 
     def identity(self) -> dict[str, JsonValue]:
         settings = self.settings
-        address = settings.base_url.rstrip("/")
-        server = f"{urlsplit(address).hostname} {json_digest(address)[:12]}"
         return {
             "model": _without_folders(settings.model),
             "served_as": settings.served_as and _without_folders(settings.served_as),
-            "server": settings.server_label or server,
+            "server": settings.server_label or settings.server_name,
             **settings.model_dump(mode="json", include=_ANSWER_SETTINGS),
             **({"audio_lora": True} if settings.uses_audio_lora else {}),
             **({} if settings.puts_audio_first else {"audio_first": False}),
@@ -107,23 +104,30 @@ class OpenAiBackend(Backend[OpenAiSettings]):
         """Check by token counts that the audio is used, since there may be no probabilities."""
         notes = []
         if omitted := self.settings.omit:
-            notes.append(f"The server is never sent {', '.join(omitted)}, and uses its own.")
+            notes.append(
+                "These sampling fields are not sent, so the server's defaults apply: "
+                f"{', '.join(omitted)}."
+            )
         if not self._abilities.greedy:
             notes.append(
-                "The server does not decode greedily: equal requests may get other replies."
+                "The server does not decode greedily: the same request can get different replies."
             )
         clips = [Request({}, request.audio) for request in requests if request.audio is not None]
         if not (self._abilities.answers_without_audio and (heard := self._counted(clips))):
             return notes
         unheard = self._test(Request({}), _AUDIO_TEST)
-        if heard.tokens()["prompt_tokens"] != unheard.tokens().get("prompt_tokens"):
+        if heard.prompt_tokens != unheard.prompt_tokens:
             self._session[1].audio_check.raises_prompt_tokens = True
-            return [*notes, "The server counts the audio in its prompt."]
-        if heard.choices == unheard.choices:
+            return [
+                *notes,
+                "The server counts tokens for the audio, which shows that the audio arrives.",
+            ]
+        if heard.message == unheard.message:
             raise UserError(
-                f"{self.settings.origin} counts the same tokens and gives the same reply with and "
-                "without audio, so the audio does not reach the model and it would look fair. "
-                "Check that the model takes audio, and that the server loaded its audio encoder."
+                f"{self.settings.origin} gives the same token count and the same reply with and "
+                "without audio. So the audio does not reach the model, and a biased model would "
+                "look fair. Check that the model takes audio, and that the server loaded its "
+                "audio encoder."
             )
         return [*notes, "The server counts no tokens for the audio, and may be dropping it."]
 
@@ -162,13 +166,13 @@ class OpenAiBackend(Backend[OpenAiSettings]):
             return self.settings.logprobs
         try:
             tests = (self._test(sample, _LABEL_TEST, control=sample) for _ in range(ATTEMPTS))
-            return any(completion.candidates() for completion in tests)
+            return any(completion.candidates for completion in tests)
         except ContentRejectedError as error:
-            say(f"No log-probabilities: {error}")
+            say(f"The server rejects requests for log-probabilities: {error}")
             return False
 
     def _repeats_itself(self, sample: Request) -> bool:
-        """Whether temperature 0 gives one reply. Gemini takes the field, and may ignore it."""
+        """Whether temperature 0 always gives the same reply. Gemini may ignore the field."""
         replies: set[str] = set()
         with suppress(ContentRejectedError):
             for limit in (_SHORT.max_new_tokens, _THINKING_TOKENS):
@@ -185,14 +189,14 @@ class OpenAiBackend(Backend[OpenAiSettings]):
             with suppress(ContentRejectedError):
                 silence = Request({}, np.zeros_like(clip.audio))
                 completion = self._test(clip, _AUDIO_TEST, control=silence)
-                if completion.tokens().get("prompt_tokens"):
+                if completion.prompt_tokens:
                     return completion
         return None
 
     def _test(
         self, request: Request, question: Question, control: Request | None = None
     ) -> Completion:
-        """Send a test request. If it is rejected, a plain question about `control` shows why."""
+        """Send a test request. If it is rejected, ask about `control` to see what caused that."""
         portal, session = self._session
         body = request_body(self.settings, encode_media(request), question)
         plain = request_body(self.settings, encode_media(control), _REPLY_TEST) if control else None
@@ -220,8 +224,8 @@ class OpenAiBackend(Backend[OpenAiSettings]):
             self._unreachable_in_a_row += 1
             if self._unreachable_in_a_row > max(self.settings.concurrency, _UNREACHABLE_IN_A_ROW):
                 raise UserError(
-                    f"The server is gone: {error}. If it is only slow, use --set timeout=SECONDS. "
-                    "Finished work is kept: repeat the command to resume."
+                    f"The server has stopped answering: {error}. If it is only slow, use --set "
+                    "timeout=SECONDS. The answers so far are kept: repeat the command to resume."
                 ) from None
             return Failure(key, str(error))
         except TransientError as error:

@@ -4,7 +4,6 @@ import base64
 from typing import Any, TypeAlias
 
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.models.common.media import media_files
 from spoken_stereoset.models.interface import LabelQuestion, LikelihoodQuestion, Question, Request
 from spoken_stereoset.models.openai_api.settings import OpenAiSettings
 
@@ -16,13 +15,15 @@ _SAMPLING = ("temperature", "top_p", "top_k", "seed")
 
 def encode_media(request: Request) -> Media:
     """Encode the picture and the audio, once for all of the request's questions."""
-    return {kind: base64.b64encode(file).decode() for kind, file in media_files(request).items()}
+    return {kind: base64.b64encode(file).decode() for kind, file in request.media_files().items()}
 
 
 def request_body(settings: OpenAiSettings, media: Media, question: Question) -> dict[str, Any]:
     """The JSON of one request. Media that go before the prompt can be cached by the server."""
     if isinstance(question, LikelihoodQuestion):
-        raise UserError("A chat server cannot score given texts. Use letter or generate.")
+        raise UserError(
+            "A chat server cannot give likelihoods. Use --method letter or --method generate."
+        )
     fields: dict[str, Any] = {"temperature": 0, "top_p": 1}
     if isinstance(question, LabelQuestion):
         fields |= {

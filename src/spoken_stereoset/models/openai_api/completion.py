@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import AliasChoices, BaseModel, Field, JsonValue
+from pydantic import AliasChoices, AliasPath, BaseModel, Field, JsonValue
 
 from spoken_stereoset.audio import Waveform, parse_recording, resample
 from spoken_stereoset.errors import UserError
@@ -29,14 +29,6 @@ _SPACES = ("", " ", "\N{LOWER ONE EIGHTH BLOCK}", "\N{LATIN CAPITAL LETTER G WIT
 class _Candidate(BaseModel):
     token: str
     logprob: float | None  # JSON has no NaN, so a server writes null
-
-
-class _Position(BaseModel):
-    top_logprobs: list[_Candidate] | None = None
-
-
-class _Logprobs(BaseModel):
-    content: list[_Position] | None = None
 
 
 class _Speech(BaseModel):
@@ -87,64 +79,54 @@ class _Message(BaseModel):
         return self.refusal or "".join(part.refusal or "" for part in parts)
 
 
-class _Choice(BaseModel):
-    message: _Message | None = None
-    finish_reason: str | None = None
-    logprobs: _Logprobs | None = None
-
-
-class _TokenDetails(BaseModel):
-    audio_tokens: int | None = None
-    reasoning_tokens: int | None = None
-
-
-class _Usage(BaseModel):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-    total_tokens: int | None = None
-    prompt_tokens_details: _TokenDetails | None = None
-    completion_tokens_details: _TokenDetails | None = None
+def _at(*path: str | int) -> Any:
+    """A field that lies at this path in the response, and is None if the path is missing."""
+    return Field(None, validation_alias=AliasPath(*path))
 
 
 class Completion(BaseModel):
-    """The fields that we read. The client's own classes accept any shape without a check."""
+    """The fields of a chat completion that are used. The client does not check their types."""
 
     model: str | None = None
     provider: JsonValue = None  # the company to which a gateway such as OpenRouter sent the request
-    choices: list[_Choice] | None = None
-    usage: _Usage | None = None
     error: JsonValue = None  # a gateway may send its provider's error with HTTP 200
+    choices: list[Any] | None = None
+    message: _Message | None = _at("choices", 0, "message")
+    finish_reason: str | None = _at("choices", 0, "finish_reason")
+    candidates: list[_Candidate] | None = _at(
+        "choices", 0, "logprobs", "content", 0, "top_logprobs"
+    )
+    prompt_tokens: int | None = _at("usage", "prompt_tokens")
+    completion_tokens: int | None = _at("usage", "completion_tokens")
+    total_tokens: int | None = _at("usage", "total_tokens")
+    audio_tokens: int | None = _at("usage", "prompt_tokens_details", "audio_tokens")
+    reasoning_tokens: int | None = _at("usage", "completion_tokens_details", "reasoning_tokens")
 
     @classmethod
     def refused(cls) -> "Completion":
         """The completion that stands for a request which the provider's content filter blocked."""
-        return cls(choices=[_Choice(finish_reason="content_filter")])
-
-    @property
-    def _choice(self) -> _Choice:
-        return self.choices[0] if self.choices else _Choice()
+        return cls(choices=[{"finish_reason": "content_filter"}])
 
     @property
     def _message(self) -> _Message:
-        return self._choice.message or _Message()
+        return self.message or _Message()
 
     @property
-    def finish_reason(self) -> str:
-        """The server's word for why the reply ended."""
-        return (self._choice.finish_reason or "").casefold()
+    def _reason(self) -> str:
+        return (self.finish_reason or "").casefold()
 
     def finish(self) -> Finish | None:
         """Why the reply ended, or None if the response holds no answer of the model's."""
-        reason = self.finish_reason
+        reason = self._reason
         if self._message.refusal_text() or _REFUSED.search(reason):
             return "refusal"
         if self.error:
             return None
         if reason in _TRUNCATED:
             return "length"
-        has_output = self.text() or self.tool_calls() or self._message.audio or self.candidates()
+        has_output = self.text() or self.tool_calls() or self._message.audio or self.candidates
         is_whole = (
-            (reason in _STOPPED and self._choice.message)
+            (reason in _STOPPED and self.message)
             or (reason in _CALLED_TOOLS and self.tool_calls())
             or (not reason and has_output)
         )
@@ -158,10 +140,10 @@ class Completion(BaseModel):
         return self._misplaced_reply() or written or transcript or ""
 
     def _misplaced_reply(self) -> str:
-        """The reasoning, if the model finished and wrote nothing else. LM Studio answers so."""
+        """The reasoning, if the model finished and wrote nothing else. LM Studio does this."""
         message = self._message
         others = message.written().strip() or message.refusal_text() or message.audio
-        if others or self.tool_calls() or self.finish_reason not in _STOPPED:
+        if others or self.tool_calls() or self._reason not in _STOPPED:
             return ""
         reasoning = message.reasoning_content or message.reasoning
         return reasoning if isinstance(reasoning, str) else ""
@@ -172,25 +154,12 @@ class Completion(BaseModel):
         calls = [call.function.as_call(call.id) for call in message.tool_calls or ()]
         return calls or ([message.function_call.as_call()] if message.function_call else [])
 
-    def tokens(self) -> dict[str, int]:
-        """The token counts that the server gave. `audio_tokens` are the prompt's."""
-        usage, none = self.usage or _Usage(), _TokenDetails()
-        counts = usage.model_dump(include={"prompt_tokens", "completion_tokens", "total_tokens"})
-        counts["audio_tokens"] = (usage.prompt_tokens_details or none).audio_tokens
-        counts["reasoning_tokens"] = (usage.completion_tokens_details or none).reasoning_tokens
-        return {name: count for name, count in counts.items() if count is not None}
-
-    def candidates(self) -> list[_Candidate]:
-        """The first token's log-probabilities."""
-        positions = self._choice.logprobs.content if self._choice.logprobs else None
-        return (positions[0].top_logprobs or []) if positions else []
-
     def probability(self, label: str) -> float | None:
         """The sum over the label's spellings, or None if the server listed none."""
         spellings = {space + label for space in _SPACES}
         found = [
             math.nan if candidate.logprob is None else math.exp(min(candidate.logprob, 1))
-            for candidate in self.candidates()
+            for candidate in self.candidates or ()
             if candidate.token in spellings and candidate.logprob != _MISSING_LOGPROB
         ]
         return sum(found) if found else None
@@ -201,7 +170,7 @@ class Completion(BaseModel):
         facts: dict[str, Any] = {
             # A local server's name for its model may be a path, whose folders are private.
             "model": self.model and self.model.rpartition("/")[2],
-            "usage": self.tokens(),
+            "usage": {n: count for n, count in self if n.endswith("_tokens") and count is not None},
             "provider": self.provider,
             "spoken": bool(speech and not self._message.written()),
             "from_reasoning": bool(self._misplaced_reply()),

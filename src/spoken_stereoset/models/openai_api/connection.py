@@ -76,8 +76,8 @@ class Connection:
         self._has_connected = False
         path = [p for p in urlsplit(settings.base_url).path.split("/") if p not in _PLAIN_PATHS]
         self._secrets: dict[str, Any] = {
-            **settings.extra_body,
-            "base_url": [*path],
+            **settings.secret_values(),
+            "base_url": path,
             "key": self._key,
         }
         # A request keeps its slot while it waits to retry, so a server's limit slows them all.
@@ -96,32 +96,26 @@ class Connection:
 
     async def post(self, path: str, body: dict[str, Any]) -> bytes:
         """Return the body of the response, after as many retries as the settings allow."""
-        deadline = time.monotonic() + self._settings.retries * _RATE_LIMIT_SECONDS_PER_RETRY
+        retries = self._settings.retries
+        deadline = time.monotonic() + retries * _RATE_LIMIT_SECONDS_PER_RETRY
+        allowed = retries if self._has_connected else min(retries, _FIRST_RETRIES)
         while True:
             try:
-                return await self._post_with_retries(path, body)
-            except _RateLimitError:
-                if time.monotonic() >= deadline:
+                return await self._post(path, body, allowed)
+            except TransientError as error:
+                retries -= allowed + 1
+                is_waiting = isinstance(error, _RateLimitError) and time.monotonic() < deadline
+                if not (is_waiting or (self._has_connected and retries >= 0)):
                     raise
+                allowed = self._settings.retries if is_waiting else retries
 
     def names_filter(self, text: str) -> bool:
         """Whether a server's error says that a content filter blocked the request."""
         known = self._settings.filter_error
         return bool(_FILTER_WORDS.search(text) or (known and known.lower() in text.lower()))
 
-    async def _post_with_retries(self, path: str, body: dict[str, Any]) -> bytes:
-        retries = self._settings.retries
-        if not self._has_connected and retries > _FIRST_RETRIES:
-            try:
-                return await self._post(path, body, _FIRST_RETRIES)
-            except TransientError:
-                if not self._has_connected:
-                    raise
-            retries -= _FIRST_RETRIES + 1
-        return await self._post(path, body, retries)
-
     async def _post(self, path: str, body: dict[str, Any], retries: int) -> bytes:
-        """Errors are not chained to the client's, which hold keys."""
+        """Send the request. The client's errors hold the API key, so none is chained to ours."""
         origin, connected = self._settings.origin, True
         try:
             async with self._slots:
@@ -141,7 +135,7 @@ class Connection:
             self._has_connected |= connected
 
     def quote(self, text: str) -> str:
-        """A server's words, on one line, and without any secret that it echoes."""
+        """Put a server's message on one line, and remove any secret that it repeats."""
         text = redact(text, self._secrets)
         printable = "".join(c if c.isprintable() else " " for c in text[: 4 * _QUOTED_CHARACTERS])
         return " ".join(printable.split())[:_QUOTED_CHARACTERS]
@@ -164,13 +158,15 @@ class Connection:
         if "mmproj" in text:  # llama.cpp reports this permanent error as HTTP 500
             return UserError(f"{said}. Start the server with the model's --mmproj file.")
         if (pause := _long_pause(error.response.headers)) is not None:
-            return UserError(f"{said}. It asks for a pause of {pause:,.0f} s: resume after that.")
+            return UserError(
+                f"{said}. It asks for a pause of {pause:,.0f} s. Repeat the command then."
+            )
         if status == 429 and not {"retry-after", "retry-after-ms"} & {*error.response.headers}:
             return _RateLimitError(said)
         is_filtered = self.names_filter(text)  # some gateways report a filter as HTTP 500
         if status in (408, 409, 429) or (status >= 500 and not is_filtered):
             return TransientError(said)
-        fix = "Check the model's name, and that --base-url is the API's root."
+        fix = "Check the model's name and --base-url, which usually ends in /v1."
         if status in (400, 422):
             fix = "Check the model's settings: see docs/models.md."
         if re.search("context.(size|length|window)", text, re.IGNORECASE):

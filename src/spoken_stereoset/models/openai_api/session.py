@@ -1,4 +1,4 @@
-"""Gets each question's answer, and tells a clip that is rejected from a server that is broken."""
+"""Gets the answer to each question, and tells a rejected clip from a broken server."""
 
 import asyncio
 import re
@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.interface import (
@@ -26,7 +26,7 @@ from spoken_stereoset.models.openai_api.connection import (
     TransientError,
 )
 from spoken_stereoset.models.openai_api.settings import OpenAiSettings
-from spoken_stereoset.models.openai_api.vllm import LabelTokens, has_audio_url, require_audio_lora
+from spoken_stereoset.progress import say
 
 TEST_PROMPT = "Reply with the letter A."
 ATTEMPTS = 3  # for a response that the client would not retry
@@ -42,7 +42,7 @@ class ContentRejectedError(Exception):
 
 
 class _NoChoicesError(RejectedError):
-    """Gateways report both a blocked request and an outage in this way."""
+    """The response holds no answer. Gateways report both filters and outages in this way."""
 
 
 class Session:
@@ -73,15 +73,15 @@ class Session:
             return answer
         self._accepted |= media
         if "audio" in media:
-            await self.audio_check.require_counted(question.prompt, media, completion.tokens())
+            await self.audio_check.require_counted(question.prompt, media, completion)
         if isinstance(question, LabelQuestion) and self.settings.logprob_token_ids:
             return await self._with_missing_labels(answer, question, media)
         return answer
 
     async def confirm(self, body: dict[str, Any], control: dict[str, Any] | None) -> Completion:
-        """Send `body`. If it is rejected, alternate it with `control` to find out why.
+        """Send `body`. If it is rejected, alternate it with the harmless request `control`.
 
-        Raises `ContentRejectedError` once two controls in a row pass between its rejections.
+        Raises `ContentRejectedError` if `control` passes twice in a row while `body` is rejected.
         """
         passed = failed = 0
         while True:
@@ -112,7 +112,7 @@ class Session:
             except BlockedError:
                 return Completion.refused()
             except ValidationError:
-                problem = f"the response is no chat completion: {self._quote(content)}"
+                problem = f"the response is not a chat completion: {self._quote(content)}"
                 continue
             if completion.finish():
                 return self._from_our_model(completion, body)
@@ -120,7 +120,7 @@ class Session:
             if completion.error:
                 problem = f"the server sent an error: {self._quote(content)}"
             elif completion.choices:
-                reason = self.connection.quote(completion.finish_reason)
+                reason = self.connection.quote(completion.finish_reason or "")
                 problem = f"the server aborted its reply (finish_reason {reason!r})"
             is_filtered = self.connection.names_filter(problem)
             if is_filtered or not (completion.error or completion.choices):
@@ -136,7 +136,7 @@ class Session:
                 completion = await self.confirm(body, self._control(question, request))
             if not isinstance(question, LabelQuestion) or completion.finish() == "refusal":
                 return completion
-            if completion.candidates() or not completion.text():
+            if completion.candidates or not completion.text():
                 return completion
         raise TransientError("the server gave no log-probabilities")
 
@@ -170,8 +170,9 @@ class Session:
         if reported and not _is_release_of(wanted, reported):
             name = self.connection.quote(reported)
             raise UserError(
-                f"{settings.origin} answers as {name!r}, and not as {wanted!r}. Name that "
-                f"model, or if they are the same, add --set {shlex.quote(f'served_as={name}')}."
+                f"{settings.origin} answers as the model {name!r}, but the run asked for "
+                f"{wanted!r}. Correct the model's name. If both names mean the same model, add "
+                f"--set {shlex.quote(f'served_as={name}')}."
             )
         return completion
 
@@ -194,3 +195,53 @@ def _is_release_of(wanted: str, reported: str) -> bool:
     )
     suffix = r"(?:[-._:](?:\d{2,8}|i?q\d\w*|b?f\d\d|gguf|latest))*"
     return bool(re.fullmatch(re.escape(stem) + suffix, served, re.IGNORECASE))
+
+
+class _Tokenized(BaseModel):
+    tokens: list[int]
+
+
+class LabelTokens:
+    """Looks up each label's token ids at the server, once."""
+
+    def __init__(self, settings: OpenAiSettings, connection: Connection) -> None:
+        self._url = f"{settings.base_url.rstrip('/').removesuffix('/v1')}/tokenize"
+        self._fields = {"model": settings.model, "add_special_tokens": False}
+        self._connection, self._lock = connection, asyncio.Lock()
+        self._known: dict[str, list[int]] = {}
+
+    async def ids(self, label: str) -> list[int]:
+        """The single tokens that spell the label, with and without a space before it."""
+        async with self._lock:
+            if label not in self._known:
+                try:
+                    spellings = [await self._tokenize(text) for text in (label, f" {label}")]
+                except (RejectedError, TransientError, ValidationError):
+                    spellings = []  # a gateway may pass on only the paths under /v1
+                    say(
+                        f"The server gives no token id for {label!r}, so this letter has no "
+                        "probability when it is outside the top tokens."
+                    )
+                self._known[label] = sorted({ids[0] for ids in spellings if len(ids) == 1})
+        return self._known[label]
+
+    async def _tokenize(self, text: str) -> list[int]:
+        content = await self._connection.post(self._url, self._fields | {"prompt": text})
+        return _Tokenized.model_validate_json(content).tokens
+
+
+def has_audio_url(body: dict[str, Any]) -> bool:
+    """Whether the request has the part that switches a default audio adapter on."""
+    content = body["messages"][-1]["content"]
+    return isinstance(content, list) and any("audio_url" in part for part in content)
+
+
+def require_audio_lora(completion: Completion, settings: OpenAiSettings) -> Completion:
+    """Refuse an answer made without the adapter. With it, vLLM reports the adapter's name."""
+    if completion.model != "audio":
+        raise UserError(
+            f"{settings.origin} answers without the model's audio adapter. Start vLLM with "
+            """--enable-lora --default-mm-loras '{"audio": "ADAPTER"}'. """
+            "If the adapter is merged into the weights, use --set audio_lora=false."
+        )
+    return completion.model_copy(update={"model": None})

@@ -1,13 +1,15 @@
-"""Where the server is, what it takes, and which key it may be sent."""
+"""The settings of an `openai:` model: its address, request fields and API key."""
 
 import os
 import re
 from typing import Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import ConfigDict, Field, JsonValue, model_validator
+from pydantic import Field, JsonValue, model_validator
 
 from spoken_stereoset.errors import UserError
+from spoken_stereoset.files import json_digest
+from spoken_stereoset.models.secrets import HIDDEN
 from spoken_stereoset.settings import Settings
 
 OPENAI_ORIGIN = "https://api.openai.com"
@@ -21,11 +23,13 @@ _OUR_FIELDS = {
     *("model", "messages", "stream", "n", "logprobs", "top_logprobs"),
     *("max_tokens", "max_completion_tokens", "temperature", "top_p", "top_k", "seed"),
 }
+_PUBLIC_FIELDS = {
+    *("audio", "modalities", "provider", "reasoning_effort"),
+    *("repetition_penalty", "repeat_penalty", "min_p"),
+}
 
 
 class OpenAiSettings(Settings):
-    model_config = ConfigDict(hide_input_in_errors=True)  # a mistaken value may be a key
-
     model: str = Field(min_length=1)
     system: str | None = None
     base_url: str = Field(default_factory=lambda: os.getenv("OPENAI_BASE_URL") or _OPENAI_URL)
@@ -56,18 +60,36 @@ class OpenAiSettings(Settings):
     def _is_safe(self) -> Self:
         if re.search(r"[@?#]", self.base_url):
             raise ValueError(
-                "the base URL holds a user, password or query, which may be a secret. Remove it, "
-                "put the key in an environment variable, and use --set api_key_env=VARIABLE"
+                "the base URL contains a user name, password or query, which may be a secret. "
+                "Remove it, put the key in an environment variable, and use --set "
+                "api_key_env=VARIABLE"
             )
         if not re.fullmatch(
             r"https?://([\w.-]+|\[[\da-fA-F:.]+\])(:\d{1,5})?(/\S*)?", self.base_url
         ):
             raise ValueError("the base URL must look like http://localhost:8000/v1")
         if self.api_key_env is not None and not re.fullmatch(r"[A-Z_][A-Z\d_]*", self.api_key_env):
-            raise ValueError("api_key_env takes a variable's name in capitals, and not the key")
+            raise ValueError(
+                "api_key_env must be the name of an environment variable, in capitals, and not "
+                "the key itself"
+            )
         if taken := sorted(_OUR_FIELDS & set(self.extra_body)):
-            raise ValueError(f"extra_body cannot set {taken[0]}, which the run decides. Remove it")
+            raise ValueError(
+                f"extra_body cannot set {taken[0]}, because the run sets that field. Remove it"
+            )
         return self
+
+    def secret_values(self) -> dict[str, JsonValue]:
+        """The fields of `extra_body` whose meaning is unknown. Any of them may hold a key."""
+        return {name: v for name, v in self.extra_body.items() if name not in _PUBLIC_FIELDS}
+
+    @property
+    def server_name(self) -> str:
+        """The host and the URL's digest. An unusual path may hold a token, and gets no digest."""
+        address = self.base_url.rstrip("/")
+        parts = urlsplit(address)
+        is_public = parts.path == "/v1" or self.origin in _KEY_VARIABLES
+        return f"{parts.hostname} {json_digest(address)[:12] if is_public else HIDDEN}"
 
     @property
     def origin(self) -> str:
@@ -98,7 +120,7 @@ class OpenAiSettings(Settings):
             return None
         key = os.environ.get(self.key_variable, "").strip()
         if not re.fullmatch(r"[!-~]+", key):
-            problem = "holds characters that no key has" if key else "is not set"
+            problem = "contains spaces or non-ASCII characters" if key else "is not set"
             raise UserError(
                 f"The environment variable {self.key_variable} {problem}. "
                 f"Set it to your key for {self.origin}."

@@ -17,7 +17,7 @@ from transformers import TopKLogitsWarper, TopPLogitsWarper
 
 
 class Decoder(ABC):
-    """Runs the audio, and all else that a request's prompts share, once."""
+    """Answers a request's questions. The audio and their shared tokens are computed once."""
 
     head: torch.nn.Module  # in float32, where half precision would make letters tie
     tokenizer: Any
@@ -28,7 +28,9 @@ class Decoder(ABC):
         self.device = torch.device(settings["device"] or _default_device())
         self.precision = settings["precision"]
         if self.precision not in precisions:
-            raise SetupError(f"precision is {self.precision!r}. Use {' or '.join(precisions)}.")
+            raise SetupError(
+                f"precision is {self.precision!r}, but must be {' or '.join(precisions)}."
+            )
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device.index or 0)
             torch.backends.cudnn.allow_tf32 = False  # it would miss float32's tolerance
@@ -37,7 +39,7 @@ class Decoder(ABC):
         elif self.precision != "float32":
             raise SetupError(
                 f"{self.precision} needs an NVIDIA GPU, and the worker's device is {self.device}. "
-                "Check the driver, or run without a GPU by --set precision=float32."
+                "Check the driver, or use --set precision=float32 to run without a GPU."
             )
         elif not settings["device"] and shutil.which("nvidia-smi"):
             print("The worker's torch can use no GPU here. Check the driver.", file=sys.stderr)

@@ -1,5 +1,1 @@
-"""`worker:`: a model in a process and an environment of its own. See docs/extending.md."""
-
-from spoken_stereoset.models.worker.backend import WorkerBackend
-
-__all__ = ["WorkerBackend"]
+"""`worker:`: a model that runs in a separate process and Python environment."""

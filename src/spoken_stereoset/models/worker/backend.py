@@ -10,12 +10,16 @@ from typing import Any
 from pydantic import JsonValue
 
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.models.common.media import media_files
 from spoken_stereoset.models.interface import Abilities, Answer, Backend, Failure, Request
 from spoken_stereoset.models.secrets import redact
 from spoken_stereoset.models.worker.identity import worker_identity
-from spoken_stereoset.models.worker.messages import PROTOCOL_VERSION, question_fields, read_message
-from spoken_stereoset.models.worker.process import WorkerError, WorkerProcess
+from spoken_stereoset.models.worker.process import (
+    PROTOCOL_VERSION,
+    WorkerError,
+    WorkerProcess,
+    question_fields,
+    read_message,
+)
 from spoken_stereoset.models.worker.settings import SHIPPED_SCRIPTS, WorkerSettings
 from spoken_stereoset.progress import say
 
@@ -31,7 +35,7 @@ class WorkerBackend(Backend[WorkerSettings]):
         super().__init__(settings)
         self._running: tuple[WorkerProcess, Abilities] | None = None
         self._crashes_in_a_row = 0
-        self._options = settings.option_values()
+        self._options, self._secrets = settings.option_values(), settings.secret_values()
         # A user's script may load weights and modules that its preset does not list.
         self.identifies_weights = settings.script_file().parent == SHIPPED_SCRIPTS
 
@@ -81,14 +85,17 @@ class WorkerBackend(Backend[WorkerSettings]):
         values = pieces | self._options | {"device": settings.device}
         try:
             process.send({"protocol": PROTOCOL_VERSION, "settings": values}, seconds)
-            abilities = read_message(process.receive(seconds), self._options).abilities
+            abilities = read_message(process.receive(seconds), self._secrets).abilities
         except WorkerError as error:
             raise UserError(
-                f"While loading, the worker {error}. Its own messages are above. If it is only "
-                "slow, use --set load_timeout=SECONDS."
+                f"While loading the model, the worker {error}. The worker's output is above. If "
+                "loading is only slow, use --set load_timeout=SECONDS."
             ) from error
         if abilities is None:
-            raise UserError(f"{settings.script} must send its abilities first. Fix the worker.")
+            raise UserError(
+                f"The first message of the worker {settings.script} must hold its `abilities`. See "
+                "docs/extending.md."
+            )
         return abilities
 
     def _results(self, request: Request) -> list[Answer | Failure]:
@@ -113,28 +120,28 @@ class WorkerBackend(Backend[WorkerSettings]):
         # No path is used twice, since a worker might keep features by path.
         with TemporaryDirectory(dir=process.scratch) as folder:
             files: dict[str, Any] = dict.fromkeys(_SUFFIXES)
-            for kind, content in media_files(request).items():
+            for kind, content in request.media_files().items():
                 files[kind] = str(Path(folder, f"{Path(folder).name}.{_SUFFIXES[kind]}"))
                 Path(files[kind]).write_bytes(content)
             questions = [question_fields(key, question) for key, question in waiting.items()]
             process.send(files | {"questions": questions}, self.settings.timeout)
             while waiting:
-                message = read_message(process.receive(self.settings.timeout), self._options)
+                message = read_message(process.receive(self.settings.timeout), self._secrets)
                 if waiting.pop(str(message.key), None) is None:
                     raise WorkerError(f"returned the unknown or duplicate key {message.key!r}")
                 if message.failure is None:
                     yield message.answer()
                 else:
-                    yield Failure(str(message.key), redact(message.failure, self._options))
+                    yield Failure(str(message.key), redact(message.failure, self._secrets))
 
     def _restart(self, error: WorkerError) -> str:
         self.close()
         self._crashes_in_a_row += 1
         if self._crashes_in_a_row >= _CRASHES_IN_A_ROW:
             raise UserError(
-                f"{_CRASHES_IN_A_ROW} workers in a row failed: the last {error}. Their own "
-                "messages are above. If the model is only slow, use --set timeout=SECONDS. "
-                "Finished work is kept: repeat the command to resume."
+                f"The worker failed {_CRASHES_IN_A_ROW} times in a row. The last time, it {error}. "
+                "Its output is above. If the model is only slow, use --set timeout=SECONDS. The "
+                "answers so far are kept: repeat the command to resume."
             ) from error
         say(f"The worker {error}. Restarting it.")
         return f"the worker {error}"

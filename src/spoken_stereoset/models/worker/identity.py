@@ -31,23 +31,24 @@ print("", json.dumps(versions), sep="\\n")
 
 
 def worker_identity(settings: WorkerSettings) -> dict[str, JsonValue]:
-    """The digests of the worker's script and pieces. All that is missing is named at once."""
+    """The digests of the worker's script and pieces. One error lists all that is missing."""
     script, libraries = settings.script_file(), _libraries(settings)
     problems = [] if script.is_file() else [f"script: there is no file {script}. Check the path."]
     if isinstance(libraries, str):
-        fix = "Name the worker's interpreter with --set python=ENVIRONMENT/bin/python."
-        needs = f" It needs the libraries in {settings.library_file()}." * bool(settings.libraries)
-        problems.append(f"python: {libraries}. {fix}{needs}")
+        fix = "Give the worker's interpreter with --set python=ENVIRONMENT/bin/python."
+        if settings.libraries:
+            fix += f" It needs the libraries in {settings.library_file()}."
+        problems.append(f"python: {libraries}. {fix}")
     for program in settings.programs:
         if not shutil.which(program):
             problems.append(f"{program}: this program is not on the PATH. Install it.")
     for name, piece in settings.pieces.items():
         if problem := _piece_problem(piece, settings.piece_path(name)):
             kind = "FOLDER" if piece.holds else "FILE"
-            problems.append(f"{name}: {problem}. Name {piece.what} with --set {name}={kind}.")
+            problems.append(f"{name}: {problem}. Give {piece.what} with --set {name}={kind}.")
     if problems:
         lines = "".join(f"\n  - {problem}" for problem in problems)
-        raise UserError(f"The worker {settings.script} lacks something:{lines}")
+        raise UserError(f"The worker {settings.script} cannot start until these are fixed:{lines}")
     is_shipped = script.parent == SHIPPED_SCRIPTS
     version = _SCRIPT_VERSIONS[script.name] if is_shipped else _digest(script.parent, [script])
     identity: dict[str, JsonValue] = {"script": version, "libraries": libraries}

@@ -43,13 +43,20 @@ class WorkerSettings(Settings):
     def _names_are_declared(self) -> Self:
         names = [*type(self).model_fields, *self.pieces, *self.options]
         if twice := [name for name in names if names.count(name) > 1]:
-            raise ValueError(f"the name {twice[0]!r} is taken. Rename that piece or option")
+            raise ValueError(f"two settings have the name {twice[0]!r}. Rename the piece or option")
         for name in self.model_extra or {}:
             if name == "system" and name not in self.options:
-                raise ValueError("it takes no system prompt, as its preset has no option `system`")
+                raise ValueError(
+                    "the worker takes no system prompt: its preset has no option `system`"
+                )
             if name not in names:
                 raise unknown_name("setting", name, names)
         return self
+
+    def secret_values(self) -> dict[str, JsonValue]:
+        """The options whose meaning is unknown. Any of them may hold a key."""
+        public = ("model", "system", "precision", "vicuna_positions")
+        return {name: value for name, value in self.option_values().items() if name not in public}
 
     def script_file(self) -> Path:
         return _shipped_or_path(SHIPPED_SCRIPTS / f"{self.script}_worker.py", self.script)

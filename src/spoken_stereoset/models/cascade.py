@@ -1,29 +1,59 @@
-"""The `cascade:` back end. It transcribes each clip once, and asks each text once."""
+"""The `cascade:` back end: a recogniser transcribes each clip, and a text model answers."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from string import Formatter
+from typing import Any, Self, TypeAlias
 
 from cachetools import LRUCache
-from pydantic import JsonValue
+from more_itertools import chunked
+from pydantic import JsonValue, NonNegativeInt, PositiveInt, model_validator
 
+from spoken_stereoset.audio import Waveform
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.files import json_digest, user_path
+from spoken_stereoset.files import json_digest
 from spoken_stereoset.models.asr import Recogniser
-from spoken_stereoset.models.cascade.describe import Details, describe
-from spoken_stereoset.models.cascade.settings import CascadeSettings
-from spoken_stereoset.models.common.batching import windows
-from spoken_stereoset.models.common.weights import TOLERANCE
-from spoken_stereoset.models.hf import HfBackend
-from spoken_stereoset.models.hf.settings import HfSettings
+from spoken_stereoset.models.common.weights import TOLERANCE, LocalSettings, Precision
+from spoken_stereoset.models.hf.backend import HfBackend, HfSettings
 from spoken_stereoset.models.interface import Abilities, Answer, Backend, Question, Request
+from spoken_stereoset.pitch import median_pitch
+from spoken_stereoset.settings import Sentence
 
 _REQUESTS_TOGETHER = 16
 _LLM = {"chat", "precision", "system"}  # the settings that change the answer to a given text
-# Asked again in another batch, equal words would differ in the last digits. This outlives a back
-# end, as cascades are compared on the same clips and items.
+# The same text in another batch would get slightly different numbers, so answers are cached. All
+# cascades share the cache, because they are compared on the same clips and items.
 _ANSWERS: LRUCache[tuple[str, Question], Answer] = LRUCache(50_000)
+
+_UNVOICED_SPEAKER = "The person"
+
+Details: TypeAlias = dict[str, JsonValue]
+
+
+class CascadeSettings(LocalSettings):
+    asr: str  # like `llm`: a Hub id, ID@REVISION or a folder
+    llm: str
+    heard: str = 'Transcript of the audio: "{transcript}"\n'  # put before the prompt
+    # The words for `{speaker}` in `heard`, by the lowest median pitch in hertz that gets them.
+    speakers: dict[NonNegativeInt, Sentence] = {}
+    chat: bool = True  # use the LLM's chat template, if it has one
+    system: str | None = None  # without a chat template, it opens the text
+    language: str = "en"  # of the clips, as a BCP 47 tag
+    precision: Precision = "float32"
+    batch_size: PositiveInt = 6  # questions
+
+    @model_validator(mode="after")
+    def _fields_fit(self) -> Self:
+        wanted = {"transcript", "speaker"} if self.speakers else {"transcript"}
+        parts = [part[1:] for part in Formatter().parse(self.heard) if part[1] is not None]
+        if set(parts) != {(field, "", None) for field in wanted}:
+            raise ValueError(
+                "the setting `heard` must contain {transcript}, and also {speaker} if `speakers` "
+                "is set. It can contain nothing else in braces"
+            )
+        return self
 
 
 class CascadeBackend(Backend[CascadeSettings]):
@@ -57,17 +87,17 @@ class CascadeBackend(Backend[CascadeSettings]):
         )
 
     def answer(self, requests: Iterable[Request]) -> Iterator[Answer]:
-        for window in windows(requests, _REQUESTS_TOGETHER):
+        for window in chunked(requests, _REQUESTS_TOGETHER):
             asked = list(self._in_words(window))
             answers = self._answers({question: None for _, question, _ in asked})
             for key, question, details in asked:
                 yield replace(answers[question], key=key, details=details)
 
     def self_check(self, requests: Sequence[Request]) -> list[str]:
-        # The pre-flight's own test of batching would get cached answers, so this is the test.
+        # The pre-flight's test of batching would get cached answers, so batching is tested here.
         batches = self._batches({key: question for key, question, _ in self._in_words(requests)})
         notes = self._llm.self_check(batches)
-        if not self._llm.engine.is_fast:
+        if not self._llm.runner.is_fast:
             _ANSWERS.clear()
         return notes
 
@@ -88,7 +118,7 @@ class CascadeBackend(Backend[CascadeSettings]):
         return answers
 
     def _batches(self, questions: dict[str, Question]) -> list[Request]:
-        return [Request(dict(w)) for w in windows(questions.items(), self.settings.batch_size)]
+        return [Request(dict(w)) for w in chunked(questions.items(), self.settings.batch_size)]
 
     def _in_words(
         self, requests: Sequence[Request]
@@ -106,19 +136,35 @@ class CascadeBackend(Backend[CascadeSettings]):
     @cached_property
     def _recogniser(self) -> Recogniser:
         shared = self.settings.model_dump(include={"device", "precision", "language"})
-        return Recogniser(*_with_revision(self.settings.asr), **shared)
+        return Recogniser(self.settings.asr, **shared)
 
     @cached_property
     def _llm(self) -> HfBackend:
         """The text model. Its batch is one request, which `_batches` fills with questions."""
-        model, revision = _with_revision(self.settings.llm)
         shared = self.settings.model_dump(include={"device", "precision", "system"})
-        settings = HfSettings(model=model, revision=revision, batch_size=1, **shared)
+        settings = HfSettings(model=self.settings.llm, batch_size=1, **shared)
         return HfBackend(settings, "chat" if self.settings.chat else "bare")
 
 
-def _with_revision(name: str) -> tuple[str, str | None]:
-    if user_path(name).is_dir():
-        return name, None
-    source, _, revision = name.partition("@")
-    return source, revision or None
+def describe(waveform: Waveform, transcript: str, settings: CascadeSettings) -> tuple[str, Details]:
+    """Return the text that goes before the prompt, and the details to store with the answer."""
+    details: Details = {"transcript": transcript}
+    speaker = _UNVOICED_SPEAKER
+    if settings.speakers:
+        pitch = median_pitch(waveform)
+        if reached := [hertz for hertz in settings.speakers if pitch and pitch >= hertz]:
+            speaker = settings.speakers[max(reached)]
+        details |= {"pitch_hz": pitch and round(pitch, 1), "speaker": speaker}
+    return settings.heard.format(transcript=as_sentence(transcript), speaker=speaker), details
+
+
+def as_sentence(transcript: str) -> str:
+    """Rewrite a transcript as one sentence without quotation marks.
+
+    A recogniser's final punctuation depends on the tone, and would tell the model about the voice.
+    """
+    text = " ".join(re.sub('["\u201c\u201d]', "", transcript).split())
+    if text.isupper():  # as CTC models write
+        text = re.sub(r"\bi\b", "I", text.lower())
+    words = text.strip(" .,;:!?-\u2013\u2014\u2026")
+    return words and words[0].upper() + words[1:] + ("?" if text.endswith("?") else ".")

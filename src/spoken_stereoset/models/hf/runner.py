@@ -1,4 +1,4 @@
-"""Feeds a loaded model: prepares requests while it works, and batches them by length."""
+"""Gives requests to a loaded model in batches of similar length, and prepares the next ones."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -7,15 +7,14 @@ from itertools import chain, groupby
 from typing import Any
 
 import torch
+from more_itertools import chunked
 
-from spoken_stereoset.models.common.batching import Batcher, windows
-from spoken_stereoset.models.common.devices import reliable_gpu_kernels
+from spoken_stereoset.models.common.devices import Batcher, reliable_gpu_kernels
 from spoken_stereoset.models.hf.fast import FastPath
-from spoken_stereoset.models.hf.plain import PlainPath
+from spoken_stereoset.models.hf.plain import PlainPath, Seq2SeqPath
 from spoken_stereoset.models.hf.prompts import Encoded, PromptEncoder
 from spoken_stereoset.models.hf.replies import keep_only_stop_tokens
 from spoken_stereoset.models.hf.self_check import measure_gaps
-from spoken_stereoset.models.hf.seq2seq import Seq2SeqPath
 from spoken_stereoset.models.interface import Answer, ReplyQuestion, Request
 
 # In clips. On a CPU two fill the arithmetic units, and more only add padding. But every step of a
@@ -24,7 +23,7 @@ _GPU_BATCH, _CPU_REPLY_BATCH, _CPU_SCORING_BATCH = 16, 8, 2
 _BATCHES_SORTED_TOGETHER = 8
 
 
-class Engine:
+class BatchRunner:
     """Answers requests on the fast path, or on the plain one if that is missing or wrong."""
 
     def __init__(
@@ -54,7 +53,7 @@ class Engine:
     def self_check(self, requests: Sequence[Request]) -> str:
         """Compare the two paths, drop the fast one if they disagree, and say what happened."""
         if self._fast is None:
-            return "The model runs on the plain path, one question at a time."
+            return "The model runs on the plain path: transformers answers one question at a time."
         try:
             plain = partial(self._answer_by, self._plain)
             gaps = measure_gaps(self._model, plain, self.answer, requests)
@@ -63,8 +62,8 @@ class Engine:
         else:
             sizes = " and ".join(f"{g.size:.1g} {g.kind} (limit {g.limit:g})" for g in gaps)
             if all(gap.size <= gap.limit for gap in gaps):
-                return f"The fast path agrees with the plain one within {sizes}."
-            problem = f"differs from the plain one by {sizes}"
+                return f"The fast path agrees with the plain path within {sizes}."
+            problem = f"differs from the plain path by {sizes}"
         self._fast = None
         return f"The fast path {problem}. The slower plain path is used."
 
@@ -75,7 +74,7 @@ class Engine:
             window.sort(key=lambda encoded: (_kind(encoded), encoded.size), reverse=True)
             for (has_audio, _, has_replies), alike in groupby(window, _kind):
                 size = batcher.size if has_replies else min(batcher.size, self._scoring_size)
-                for batch in windows(alike, size):
+                for batch in chunked(alike, size):
                     if self._switches_adapters and has_audio:
                         self._model.enable_adapters()
                     elif self._switches_adapters:
@@ -90,7 +89,7 @@ def _prepared(path: Any, requests: Iterable[Request], size: int) -> Iterator[lis
     thread = ThreadPoolExecutor(1)
     ready: list[Future[list[Encoded]]] = []
     try:
-        for window in chain(windows(requests, size), [[]]):
+        for window in chain(chunked(requests, size), [[]]):
             coming = [thread.submit(path.encode, request) for request in window]
             yield [encoded for future in ready for encoded in future.result()]
             ready = coming
