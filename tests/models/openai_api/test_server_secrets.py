@@ -67,7 +67,7 @@ def test_each_provider_has_its_own_key(monkeypatch, preset, address, sent):
     assert dict(unsent.headers) == sent
 
 
-@pytest.mark.parametrize(("value", "words"), [("", "is not set"), ("a\nb", "holds characters")])
+@pytest.mark.parametrize(("value", "words"), [("", "is not set"), ("a\nb", "contains")])
 def test_an_unusable_key_is_named_before_any_request(server, connect, monkeypatch, value, words):
     monkeypatch.setenv("MY_KEY", value)
     with pytest.raises(UserError, match=f"MY_KEY {words}"):
