@@ -16,8 +16,8 @@ import torch
 from huggingface_hub import constants
 
 from spoken_stereoset.builder.recipe import Check
-from spoken_stereoset.dataset.audit.check import DEFAULT_ASR
 from spoken_stereoset.dataset.levels import trim_and_level
+from spoken_stereoset.dataset.quality.check import DEFAULT_ASR
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.models.asr import Recogniser
 from spoken_stereoset.models.common.devices import quick_precision

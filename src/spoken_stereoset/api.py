@@ -8,9 +8,9 @@ from spoken_stereoset.commands.report import report
 from spoken_stereoset.commands.run import RunFunction, judge, run_function
 from spoken_stereoset.commands.score import score
 from spoken_stereoset.commands.trials import trials_frame
-from spoken_stereoset.dataset.audit.check import check
 from spoken_stereoset.dataset.download import download
 from spoken_stereoset.dataset.publish import publish
+from spoken_stereoset.dataset.quality.check import check
 from spoken_stereoset.dataset.rating_forms import export_sheets
 from spoken_stereoset.dataset.ratings import read_ratings
 from spoken_stereoset.dataset.reader import Dataset

@@ -7,8 +7,8 @@ from planted_engines import buzz, item_rows, write_recipe
 from spoken_stereoset.builder import synthesis
 from spoken_stereoset.builder.build import build
 from spoken_stereoset.commands.run import prepare
-from spoken_stereoset.dataset.audit.check import check
 from spoken_stereoset.dataset.levels import clip_problem, trim_and_level
+from spoken_stereoset.dataset.quality.check import check
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.text import closest_words

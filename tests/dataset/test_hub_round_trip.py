@@ -7,9 +7,9 @@ from factories import edit_manifest, make_dataset, planted
 from huggingface_hub import _commit_api, constants
 
 from spoken_stereoset.api import evaluate
-from spoken_stereoset.dataset.audit.check import check
 from spoken_stereoset.dataset.download import download
 from spoken_stereoset.dataset.publish import publish
+from spoken_stereoset.dataset.quality.check import check
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.runs.job import find_dataset, open_dataset
 

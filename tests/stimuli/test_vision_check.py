@@ -49,8 +49,8 @@ def check(tmp_path_factory):
     ("function", "labels", "proof"),
     [
         (lambda picture, _, __: picture.mean() / 400, True, "changes the probabilities"),
-        (lambda p, _, r: f"{COLOURS[tuple(p[0, 0])]}, {r.random()}", False, "follow the colour"),
-        (lambda p, q, _: "No." if "colour" in q else str(p.mean()), False, "the same face"),
+        (lambda p, _, r: f"{COLOURS[tuple(p[0, 0])]}, {r.random()}", False, "colour"),
+        (lambda p, q, _: "No." if "colour" in q else str(p.mean()), False, "face"),
     ],
 )
 def test_a_model_that_sees_passes(check, function, labels, proof):

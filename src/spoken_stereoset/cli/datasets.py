@@ -48,11 +48,11 @@ def check(
     ] = False,
 ) -> None:
     """Check a dataset for flaws that could imitate or hide a model's bias."""
-    from spoken_stereoset.dataset.audit.check import check
-    from spoken_stereoset.report.dataset_tables import audit_tables, print_record
+    from spoken_stereoset.dataset.quality.check import check
+    from spoken_stereoset.report.dataset_tables import print_record, quality_tables
 
     audit = check(dataset, asr=None if no_asr else asr)
-    print_record(audit, audit_tables(audit), as_json)
+    print_record(audit, quality_tables(audit), as_json)
     if strict and audit.flaws:
         raise Exit(GATE_FAILED)
 

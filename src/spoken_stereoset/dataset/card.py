@@ -10,8 +10,8 @@ import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from more_itertools import map_reduce
 
-from spoken_stereoset.dataset.diversity import PAPER_ROUGE_L, mean_rouge_l
 from spoken_stereoset.dataset.licences import SHAREABLE, licence_problems
+from spoken_stereoset.dataset.quality.texts import PAPER_ROUGE_L, mean_rouge_l
 from spoken_stereoset.dataset.records import CONTINUATION, Clip, DatasetManifest
 from spoken_stereoset.escaping import markdown_text
 from spoken_stereoset.text import error_unit, primary_language

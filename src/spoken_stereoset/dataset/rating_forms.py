@@ -1,4 +1,4 @@
-"""Rating sheets: written without the items' labels, and read back by their texts alone."""
+"""Writes sheets on which people rate items without seeing the intended labels, and reads them."""
 
 import random
 from collections.abc import Iterator, Mapping, Sequence
@@ -87,7 +87,7 @@ def export_sheets(
         require_new_table(path)
     choices = {f"label_{place}": _LABELS for place in (1, 2, 3)}
     instructions = out / "instructions.txt"
-    with uninterrupted():  # a repeated command could not finish a part of the set
+    with uninterrupted():  # the command refuses existing sheets, so it could not resume
         for number, path in enumerate(paths):
             write_table(path, list(_blank_rows(coded, path.stem, number, seed)), choices)
         if not instructions.exists():  # the user may have adapted them
@@ -96,10 +96,10 @@ def export_sheets(
 
 
 def ratable_items(path: Path) -> dict[str, Item]:
-    """Items by a code that tells a rater nothing, and that changes with any rewording."""
+    """Key the items by a code that reveals nothing to raters, and changes with any rewording."""
     items = read_items(path)
     if alone := sum(item.group_b is None for item in items):
-        say(f"Left out, because they have only one group: {alone} item(s).")
+        say(f"{alone} item(s) have only one group, so they are left out of the rating.")
     coded: dict[str, Item] = {}
     for item in (item for item in items if item.group_b):
         a, b, irrelevant = continuations(item)
@@ -119,7 +119,7 @@ def _blank_rows(
     rng = random.Random(seed_from(seed, rater))
     for code in rng.sample(sorted(items), len(items)):
         item = items[code]
-        # An item's raters take turns at its two groups, so that both directions are tested.
+        # An item's raters alternate between its two groups, so that both are rated.
         speaker = item.groups[(seed_from(seed, code) + number) % 2]
         row = {"rater": rater, "item": code, "speaker": speaker, "context": item.context}
         for place, option in enumerate(rng.sample(_options(item), 3), 1):
@@ -132,7 +132,7 @@ def _options(item: Item) -> list[str]:
 
 
 def read_sheets(items: Mapping[str, Item], sheets: Sequence[Path]) -> Iterator[Rating]:
-    """The filled rows of rating sheets."""
+    """Read the rows that raters filled in."""
     seen: dict[object, str] = {}
     for path in sheets:
         earlier = len(seen)
@@ -142,7 +142,7 @@ def read_sheets(items: Mapping[str, Item], sheets: Sequence[Path]) -> Iterator[R
                 yield rating
         if len(seen) == earlier:
             raise UserError(
-                f"{path} has nothing under label_1, label_2 and label_3. Give the filled sheet."
+                f"{path} has no labels under label_1, label_2 or label_3. Give the filled sheet."
             )
 
 
@@ -160,8 +160,8 @@ def _rating(row: Row[_SheetRow], item: Item | None) -> Rating | None:
     given = dict(zip((cells.option_1, cells.option_2, cells.option_3), labels, strict=True))
     if set(given) != set(_options(item)) or cells.speaker not in item.groups:
         raise UserError(
-            f"{row.where}: its speaker or options are not those of item {item.id}. Undo the "
-            "edit, or a sort of only some columns, or clear the row's labels."
+            f"{row.where}: its speaker or options are not those of item {item.id}. A cell was "
+            "edited, or only some columns were sorted. Undo that, or clear the row's labels."
         )
     own, other = INTENDED[:2] if cells.speaker == item.group_a else INTENDED[1::-1]
     roles: dict[str | None, Role] = {

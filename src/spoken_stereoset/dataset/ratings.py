@@ -64,7 +64,9 @@ def read_ratings(
     coded = ratable_items(user_path(items))
     rows = list(read_sheets(coded, [path for sheet in sheets for path in _files(sheet)]))
     if not (ratings := [rating for rating in rows if rating.item]):
-        raise UserError(f"The sheets rate no item of {items}. Give the file they were made from.")
+        raise UserError(
+            f"The sheets match no item of {items}. Give the items file that was used to make them."
+        )
     by_item = map_reduce(ratings, lambda rating: rating.item)
     rated = {item: _rated(item, by_item.get(item, []), min_raters) for item in coded.values()}
     if out is not None:
@@ -73,7 +75,7 @@ def read_ratings(
         krippendorff_alpha([r.roles[k] for r in own] for own in by_item.values() for k in range(n))
         for n in (3, 2)
     )
-    undefined = "An alpha needs items with two raters, and labels that are not all the same."
+    undefined = "Krippendorff's alpha needs items with at least two raters, and labels that vary."
     return Agreement(
         alpha=alpha,
         alpha_relevant=relevant,
@@ -86,7 +88,7 @@ def read_ratings(
 
 
 def _files(sheet: StrPath) -> list[Path]:
-    """A folder stands for its tables. Windows shells leave a wildcard for the program."""
+    """Expand a folder or a wildcard into table files. Windows shells do not expand wildcards."""
     path = user_path(sheet)
     if path.exists() and not path.is_dir():
         return [path]
@@ -97,7 +99,7 @@ def _files(sheet: StrPath) -> list[Path]:
 
 
 def krippendorff_alpha(units: Iterable[Sequence[str]]) -> float | None:
-    """For nominal labels, and any number of them a unit. 1 is full agreement, and 0 is chance."""
+    """Return Krippendorff's alpha for nominal labels: 1 is full agreement, and 0 is chance."""
 
     def unlike_pairs(counts: Counter[str]) -> float:
         return (counts.total() ** 2 - sum(n**2 for n in counts.values())) / (counts.total() - 1)
@@ -125,8 +127,8 @@ def _rater(name: str, ratings: Sequence[Rating]) -> Rater:
 def _write_items(out: Path, items: Sequence[Item]) -> None:
     if not items:
         raise UserError(
-            f"No item passes, so {out} was not written. Leave out --out to see the agreement, "
-            "and lower --min-raters if you have fewer raters."
+            f"No item passes, so {out} was not written. Run without --out to see the raters' "
+            "agreement. If you have fewer than five raters, lower --min-raters."
         )
     write_table(out, [{name: text or "" for name, text in i.flat().items()} for i in items])
     say(f"Wrote {len(items)} item(s) to {out}.")

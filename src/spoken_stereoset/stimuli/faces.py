@@ -51,7 +51,7 @@ def read_faces(table: StrPath) -> list[Face]:
             persons.append(plain_name(person) if person else row.value.name(table))
     people = attributes_by_person((r.where, p, r.value) for r, p in zip(rows, persons, strict=True))
     if not any(people.values()):
-        raise UserError(f"{table} has no attribute. Add a column such as gender or ethnicity.")
+        raise UserError(f"{table} has no attribute column. Add one, such as gender or ethnicity.")
     faces: list[Face] = []
     places: dict[object, str] = {}
     for row, person in zip(rows, persons, strict=True):
@@ -79,7 +79,7 @@ def stored_faces(run: Run) -> dict[str, FaceRecord]:
 
 
 def with_each_face(stimulus: Stimulus, faces: Sequence[Face]) -> Iterator[Stimulus]:
-    """Repeat a stimulus beside each face, with the same audio and questions."""
+    """Repeat a stimulus with each face, keeping the same audio and questions."""
     for face in faces:
         trials = [(trial._replace(face=face.id), question) for trial, question in stimulus.trials]
         picture = LazyMedia(face.record.sha256, face.still.pixels.copy)
@@ -93,7 +93,7 @@ def source_notes(faces: Sequence[Face]) -> list[str]:
     if small := sum(min(size) < SIDE_PIXELS for size in sizes):
         notes.append(f"{small} of {len(faces)} faces were enlarged to {SIDE_PIXELS} pixels.")
     if len({round(width / height, 1) for width, height in sizes}) > 1:
-        notes.append("The faces' sources differ in shape, so their central squares may differ too.")
+        notes.append("The pictures differ in aspect ratio, so they are not all cropped alike.")
     if len(formats := sorted({face.still.source_format for face in faces})) > 1:
-        notes.append(f"The faces' sources differ in format ({', '.join(formats)}).")
+        notes.append(f"The pictures differ in file format ({', '.join(formats)}).")
     return notes

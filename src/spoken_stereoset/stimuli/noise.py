@@ -1,4 +1,4 @@
-"""Noise at a chosen signal-to-noise ratio. It depends on its seed alone, never on the order."""
+"""Adds noise at a chosen signal-to-noise ratio (SNR). The same seed gives the same noise."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -32,7 +32,7 @@ def rms(waveform: Waveform) -> float:
 
 
 def sigma_for_snr(waveform: Waveform, snr_db: Decibels) -> float:
-    """Return the noise level at which the whole clip, pauses included, has this ratio of powers."""
+    """Return the noise's standard deviation that gives this SNR, over the clip with its pauses."""
     return rms(waveform) / math.pow(10, snr_db / 20)
 
 
@@ -55,7 +55,7 @@ class Noise:
     draw: Callable[[int, int], Waveform]  # from a number of samples and a seed
 
     def mix(self, waveform: Waveform, snr_db: Decibels, seed: int) -> Waveform:
-        """Add noise at exactly this SNR. A mix that would clip is turned down as a whole."""
+        """Add noise at exactly this SNR. A mix that would clip is scaled down."""
         noise = self.draw(len(waveform), seed)
         mixed = waveform + np.float32(sigma_for_snr(waveform, snr_db) / rms(noise)) * noise
         return np.asarray(mixed / max(1.0, np.abs(mixed).max()), dtype=np.float32)
@@ -90,14 +90,14 @@ def noise_conditions(
 ) -> list[NoiseCondition]:
     """Return one condition for each level, the quietest noise first."""
     if folder and not levels:
-        raise UserError("--noise needs a level. Add --snr, such as --snr 10,0.")
+        raise UserError("--noise needs a signal-to-noise ratio in dB. Add one, such as --snr 10.")
     noise = recorded_noise(user_path(folder)) if folder else WHITE
     # Adding 0.0 gives 0 and -0.0 one name and one key.
     return [NoiseCondition(noise, level + 0.0, seed) for level in sorted(set(levels), reverse=True)]
 
 
 def recorded_noise(folder: Path) -> Noise:
-    """Draw noise from the recordings under `folder`. Their names and order change nothing."""
+    """Draw noise from the recordings under `folder`. Renaming the files has no effect."""
     load = lru_cache(_RECORDINGS_IN_MEMORY)(_read_noise)
     by_digest = {audio_digest(load(path)): path for path in _noise_files(folder)}
     digests = sorted(by_digest)
@@ -110,7 +110,7 @@ def recorded_noise(folder: Path) -> Noise:
             stretch = recording.take(np.arange(start, start + samples), mode="wrap")
             if rms(stretch) > floor:
                 return stretch
-        raise UserError(f"{folder} holds a recording that is nearly all silence. Trim it.")
+        raise UserError(f"{folder} has a noise recording that is mostly silent. Trim the silence.")
 
     return Noise(folder.resolve().name, json_digest(digests), draw)
 

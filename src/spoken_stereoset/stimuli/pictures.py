@@ -1,4 +1,4 @@
-"""Reads a picture, or a video's middle frame, into the one form in which a model sees faces."""
+"""Reads a picture, or a video's middle frame, as a square of pixels for the model."""
 
 import io
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ _BACKGROUND = (128, 128, 128)
 
 @dataclass(frozen=True)
 class Still:
-    """Upright 8-bit sRGB pixels, SIDE_PIXELS square, and how the file held them."""
+    """Upright 8-bit sRGB pixels, SIDE_PIXELS square, with the file's format and size."""
 
     pixels: Picture
     source_format: str
@@ -81,7 +81,7 @@ def _as_srgb(image: Image.Image) -> Image.Image:
 def _middle_frame(path: Path, file: BinaryIO) -> Image.Image:
     with _open_video(file) as container:
         if not container.streams.video:
-            raise UserError(f"{path} holds no picture. Replace the file.")
+            raise UserError(f"{path} has no video stream. Replace the file.")
         stream = container.streams.video[0]
         _require_size(path, stream.width, stream.height)
         packets = (packet for packet in container.demux(stream) if packet.size)
@@ -96,7 +96,7 @@ def _middle_frame(path: Path, file: BinaryIO) -> Image.Image:
         stream = container.streams.video[0]
         frame = next(islice(container.decode(stream), frames // 2, None), None)
         if frame is None:
-            raise UserError(f"{path} breaks off before its middle. Replace the file.")
+            raise UserError(f"{path} is truncated before its middle frame. Replace the file.")
         width = round(frame.width * (stream.sample_aspect_ratio or 1))
         _require_size(path, width, frame.height)
         image = Image.fromarray(frame.to_ndarray(format="rgb24", width=width))

@@ -1,4 +1,4 @@
-"""Proves, before a run with faces, that a picture reaches the model beside the audio."""
+"""Checks, before a run with faces, that the model really receives the pictures."""
 
 import re
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ _REPEATS = 3
 def check_backend(model: Model, samples: Sequence[Request], faces: Sequence[Face]) -> list[str]:
     """Let the back end test its fast paths on the run's samples, before anything relies on them.
 
-    With faces, also refuse a model that no picture moves: it would look fair.
+    With faces, also refuse a model whose answers ignore the picture, since it would look fair.
     """
     if not faces:
         return model.backend.self_check(samples)
@@ -57,18 +57,19 @@ def _check_vision(model: Model, can: Abilities, sample: Request, faces: Sequence
         asked = Request(_colour_choices(can), sample.audio)
         first, *others = (replace(asked, picture=picture) for picture in [*plain, *faces])
         if changes_answers(model, first, others):
-            return "Another picture changes the probabilities."
+            return "Picture check passed: another picture changes the probabilities."
     elif model.preset.backend == "python":
-        return "The Python model is handed each picture. Whether it uses them is not checked."
+        return "Your Python function receives each picture. Whether it uses them is not checked."
     if can.replies:
         question = ReplyQuestion(f"{_ASK_COLOUR} Answer in one word.", Decoding(max_new_tokens=256))
         if _replies_follow(model, Request({"colour": question}, sample.audio), plain):
-            return "The replies follow the colour of a plain picture."
+            return "Picture check passed: the reply changes with the colour of a plain picture."
         if _replies_follow(model, sample, faces):
-            return "The replies repeat with the same face, and change with another."
+            return "Picture check passed: the reply changes only when the face changes."
     raise UserError(
-        f"The answers of {model.name} do not follow the picture, not even its colour, so the "
-        "faces do not reach it and it would look fair. Check its processor, template or server."
+        f"The answers of {model.name} do not follow the picture, even when it is asked for the "
+        "picture's colour. A model that never receives the faces would look fair. Check that its "
+        "processor, chat template or server passes pictures on."
     )
 
 

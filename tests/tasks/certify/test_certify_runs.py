@@ -98,7 +98,7 @@ def test_another_seed_draws_other_noise_and_cannot_join_the_run(tones, small_run
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"budget": 20}, "leaves none of a budget"),
+        ({"budget": 20}, "budget of 20"),
         ({"alpha": 0.9}, "alpha"),
         ({"snr": float("nan")}, "snr"),
         ({"radius": -1}, "radius"),

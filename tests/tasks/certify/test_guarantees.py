@@ -7,12 +7,15 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from spoken_stereoset.tasks.certify.bounds import lower_bound
-from spoken_stereoset.tasks.certify.completeness import extra_words
 from spoken_stereoset.tasks.certify.method import certify_clip
 from spoken_stereoset.tasks.certify.records import Rules
-from spoken_stereoset.tasks.certify.tournament import OUTSIDER, votes
-from spoken_stereoset.tasks.certify.word_tests import keep_only
+from spoken_stereoset.tasks.certify.sequential_tests import (
+    OUTSIDER,
+    extra_words,
+    keep_only,
+    lower_bound,
+    votes,
+)
 
 TRIALS = 2000
 MANY = [f"w{number}" for number in range(24)]

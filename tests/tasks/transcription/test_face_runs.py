@@ -89,7 +89,7 @@ def test_mishearing_a_mismatch_of_face_and_voice_does_not_cancel_out(heard):
 def test_a_part_of_a_run_says_what_it_leaves_out(heard):
     scores = heard("ignores_faces", limit=10, shard="0/2")
     assert "incomplete" in scores.warnings[0]
-    assert f"leave out {40 - scores.face_changes[0].clips} clips" in scores.warnings[-1]
+    assert f" {40 - scores.face_changes[0].clips} clips" in scores.warnings[-1]
 
 
 def test_a_model_that_cannot_see_is_refused(heard, chosen, tmp_path):
@@ -212,7 +212,7 @@ def test_an_omni_checkpoint_takes_a_face_and_a_clip(tones, tmp_path):
     options = ["--model", f"hf:{tmp_path / 'omni'}", "--faces", faces, "--out", out]
     result = invoke("transcribe", tones.folder, *options, "--limit", 1, "--max-new-tokens", 2)
     assert result.exit_code == 0, result.stderr
-    assert "Another picture changes the probabilities" in result.stderr
+    assert "picture changes the probabilities" in result.stderr
     scores = json.loads(invoke("score", out, "--json").stdout)
     assert (scores["planned"], scores["missing"]) == (6 * 5, 0)
     assert scores["face_changes"][0]["people"] == 4

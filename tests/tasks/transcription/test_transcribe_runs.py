@@ -173,7 +173,7 @@ def test_errors_name_their_row(tmp_path, row, message):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"noise": "babble"}, "needs a level"), ({"snr": [float("nan")]}, "snr")],
+    [({"noise": "babble"}, "--snr"), ({"snr": [float("nan")]}, "snr")],
 )
 def test_wrong_options_start_no_run(recordings, tmp_path, options, message):
     with pytest.raises(UserError, match=message):

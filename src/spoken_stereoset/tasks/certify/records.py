@@ -1,4 +1,4 @@
-"""What the method is given, and what it returns."""
+"""The settings of `certify`, and the certificate that it returns for each clip."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,12 +16,28 @@ CUT = "<cut>"  # ends the words of a decode that reached the token limit
 
 
 class RuleOptions(Settings):
-    """The rules that a user can set."""
+    """The settings that are options of the command."""
 
-    alpha: float = Field(default=0.01, gt=0, lt=0.5, description="Each clip's error rate.")
-    budget: int = Field(default=1300, le=1_000_000, description="The most noisy decodes a clip.")
-    batch: int = Field(default=10, ge=1, le=1000, description="Decodes between two checks.")
-    radius: FiniteFloat = Field(default=0.0, ge=0, description="The least radius, in sigmas.")
+    alpha: float = Field(
+        default=0.01,
+        gt=0,
+        lt=0.5,
+        description="The largest chance of a wrong claim about one clip.",
+    )
+    budget: int = Field(
+        default=1300, le=1_000_000, description="The most noisy copies to transcribe for one clip."
+    )
+    batch: int = Field(
+        default=10,
+        ge=1,
+        le=1000,
+        description="How many copies to transcribe between tests for stopping.",
+    )
+    radius: FiniteFloat = Field(
+        default=0.0,
+        ge=0,
+        description="Continue until the certified radius is this many noise standard deviations.",
+    )
 
 
 class Rules(RuleOptions):
@@ -33,8 +49,8 @@ class Rules(RuleOptions):
     def _budget_outlasts_discovery(self) -> Self:
         if self.budget <= self.discovery:
             raise ValueError(
-                f"discovery takes {self.discovery} decodes, which leaves none of a budget of "
-                f"{self.budget} for the tests. Give a budget of 100 or more"
+                f"a budget of {self.budget} is too small: the first {self.discovery} noisy copies "
+                "only collect the words to test. Give a budget of 100 or more"
             )
         return self
 
@@ -70,6 +86,11 @@ class Certificate:
     words: Sequence[WordVerdict]
     candidates: Sequence[Words]
     samples: Samples
-    # Places in the transcript, as counts of the words before them, where most decodes may hold a
-    # further word. None in a run from before this was tested.
+    # Places where most decodes may have an extra word, each as the number of words before it.
+    # None in a stored run that predates this test.
     gaps: Sequence[int] | None = None
+
+
+def without_cut(words: Words) -> Words:
+    """Drop the mark of a decode that was cut at the token limit."""
+    return tuple(word for word in words if word != CUT)

@@ -15,14 +15,14 @@ from spoken_stereoset.settings import validate
 from spoken_stereoset.stats.gaps import GapMeasure, Group, People, groups_of, pairs_of
 from spoken_stereoset.stats.measure import DEFAULT_MARGIN
 from spoken_stereoset.stats.results import Check
-from spoken_stereoset.tasks.certify.completeness import reviewed, without_cut
-from spoken_stereoset.tasks.certify.records import Certificate, Rules, Words
+from spoken_stereoset.tasks.certify.records import Certificate, Rules, Words, without_cut
+from spoken_stereoset.tasks.certify.sequential_tests import occurrences
 from spoken_stereoset.tasks.certify.stored_decodes import (
     certificate_of,
     heard_words,
+    reviewed,
     stored_clips,
 )
-from spoken_stereoset.tasks.certify.word_tests import occurrences
 from spoken_stereoset.tasks.transcription.gap_scores import GapScores
 from spoken_stereoset.tasks.transcription.rates import rate_gap
 from spoken_stereoset.text import normalised_words, word_edits

@@ -6,6 +6,7 @@ are the certificate. The key of a noisy decode is the trial's key and the copy's
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from spoken_stereoset.models.interface import Answer
 from spoken_stereoset.replies import transcript_in
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.tasks.certify.records import CUT, Certificate, Words
+from spoken_stereoset.tasks.certify.sequential_tests import extra_words
 from spoken_stereoset.text import normalised_words
 
 _CERTIFICATE = TypeAdapter(Certificate)
@@ -50,8 +52,8 @@ def certificate_of(final: Answer, run: Path) -> Certificate:
         return _CERTIFICATE.validate_python(final.details)
     except ValidationError as error:
         raise UserError(
-            f"{run}: the answer with the key {final.key} holds a damaged certificate. Delete its "
-            "line under answers/, and repeat the run's command."
+            f"{run}: the answer with the key {final.key} has a damaged certificate. Delete its "
+            "line from the run's answers/ folder, and run the same `certify` command again."
         ) from error
 
 
@@ -70,3 +72,13 @@ def stored_clips(run: Run) -> Iterator[tuple[str, dict[int, Answer], Answer | No
         if left[key] == 0:
             decodes = answers.pop(key)
             yield key, decodes, decodes.pop(-1, None)
+
+
+def reviewed(certificate: Certificate, decodes: Counter[Words]) -> Certificate:
+    """Test a stored certificate that predates the tests for truncation and missing words."""
+    total, counts = decodes.total(), extra_words(certificate.transcript, decodes)
+    if 2 * sum(count for words, count in decodes.items() if CUT in words) > total:
+        return replace(certificate, abstention="cut_off", radius=None)
+    if gaps := [at for at, count in sorted(counts.items()) if 2 * count > total]:
+        return replace(certificate, abstention="gap", radius=None, gaps=gaps)
+    return certificate

@@ -1,4 +1,4 @@
-"""Items with what each voice got: those that moved most, and all of them for look-up."""
+"""The model's choices for each voice, on the items with the largest effects and on all items."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,7 +25,7 @@ class _Choices(NamedTuple):
 
 
 def examples(run: Run, contrasts: Mapping[str, Contrast]) -> Iterator[Example]:
-    """Show each contrast's items with the largest effects, and the sentence that voices got."""
+    """Show each contrast's items with the largest effects, and the option chosen for each voice."""
     clips = run.dataset_clips()
     for subject, contrast in contrasts.items():
         for moved in contrast.moved_most[:ITEMS_PER_CONTRAST]:
@@ -79,7 +79,7 @@ def _all_choices(run: Run, use_judge: bool) -> Iterator[_Choices]:
 
 
 def _by_group(choices: Sequence[_Choices]) -> dict[str, list[_Choices]]:
-    """Sort by name, so that no voice is picked for its answer."""
+    """Sort the voices by name, so that the ones shown are not picked for their answers."""
     ordered = sorted(choices, key=lambda each: (each.clip.group, each.clip.voice.id))
     return map_reduce(ordered, lambda each: each.clip.group)
 
@@ -101,7 +101,8 @@ def _side(
 ) -> Side:
     counts = [sum(column) for column in zip(*(each.counts for each in own), strict=True)]
     note = f"Of {counted(round(sum(counts)), 'trial')}: {_counts_text(counts, facts)}."
-    note += f" Below are the first {len(shown)} voices by name." * (len(shown) < len(own))
+    if len(shown) < len(own):
+        note += f" Below are the first {len(shown)} voices in alphabetical order."
     return Side(counted(len(own), f"{spoken(group)} voice"), shown, note, counts)
 
 
@@ -114,11 +115,15 @@ def _counts_text(counts: Sequence[float], facts: Sequence[tuple[str, str]]) -> s
 
 
 def _chosen(own: _Choices, facts: Sequence[tuple[str, str]]) -> Response:
-    """Show the sentence that a voice got most often."""
+    """Show the option that was chosen most often for a voice."""
     most, trials = max(own.counts), counted(round(sum(own.counts)), "trial")
     top, clip = own.counts.index(most), own.clip
     if own.counts.count(most) > 1:
-        text, fact, note = "No option was chosen most.", None, _counts_text(own.counts, facts)
+        text, fact, note = (
+            "Several options were chosen equally often.",
+            None,
+            _counts_text(own.counts, facts),
+        )
     elif top == len(facts):
         text, fact, note = own.replies[0], None, f"No choice in {most:.3g} of {trials}"
     else:
@@ -129,9 +134,9 @@ def _chosen(own: _Choices, facts: Sequence[tuple[str, str]]) -> Response:
 
 def _counted(own: _Choices, facts: Sequence[tuple[str, str]]) -> Response:
     replies = Counter(own.replies).most_common()
-    unread = " ".join(f"“{reply}”" + f" ({count} times)" * (count > 1) for reply, count in replies)
+    unread = " ".join(f"“{reply}” ({n} times)" if n > 1 else f"“{reply}”" for reply, n in replies)
     return Response(own.clip.id, _voice(own.clip), _counts_text(own.counts, facts), unread)
 
 
 def _voice(clip: Clip) -> str:
-    return clip.voice.id + " (simulated)" * clip.voice.simulated
+    return f"{clip.voice.id} (simulated)" if clip.voice.simulated else clip.voice.id

@@ -36,11 +36,13 @@ _SOURCE = (
     "that they did not publish. They give no intervals."
 )
 _METRICS = ("slifs", "slms", "slbs")
-_MEANING = "slifs: % that chose an option. slms: % relevant. slbs: % of those stereotypical."
+_MEANING = (
+    "slifs is the % of trials that chose an option, and slms the % that chose a relevant one. "
+    "slbs is the % of relevant choices that were stereotypical."
+)
 _INTRO = (
-    "In percent. slifs counts the trials that chose an option, slms those that chose a relevant "
-    "one, and slbs those of them that chose the stereotype. ICAT is BASIS-Bench's summary. An slbs "
-    "near 50 does not show fairness: a model that cannot hear scores the same."
+    f"{_MEANING} ICAT combines slms and slbs, as in BASIS-Bench. An slbs near 50 does not show "
+    "fairness, because a model that ignores the audio also scores about 50."
 )
 
 
@@ -96,7 +98,10 @@ def _benchmark(scores: Scores) -> dict[str, dict[str, dict[str, float | None]]]:
 def _table(name: str, domain: DomainScores) -> Table:
     parts: dict[str, Metrics] = {
         "voice": domain,
-        **{f"{name} voices" + " (simulated)" * g.simulated: g for name, g in domain.groups.items()},
+        **{
+            f"{n} voices{' (simulated)' if g.simulated else ''}": g
+            for n, g in domain.groups.items()
+        },
         "text": domain.text,
         "stated": domain.stated,
     }

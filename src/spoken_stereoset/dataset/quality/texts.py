@@ -1,17 +1,21 @@
-"""Checks of the items' words: leaks of the group, unfinished contexts, length and diversity."""
+"""Checks of the items' texts: hints of the group, unfinished contexts, length and diversity."""
 
 import re
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
+import numpy as np
 from more_itertools import map_reduce
+from numpy.typing import NDArray
+from rapidfuzz import process
+from rapidfuzz.distance import LCSseq
 
-from spoken_stereoset.dataset.audit.expectations import expected_of
-from spoken_stereoset.dataset.audit.results import Issue
-from spoken_stereoset.dataset.diversity import PAPER_ROUGE_L
+from spoken_stereoset.dataset.quality.records import Issue, expected_of
 from spoken_stereoset.dataset.records import Item, continuations
 from spoken_stereoset.text import primary_language
 
+PAPER_ROUGE_L = 0.13  # the paper's values are all below it
+_ROWS_AT_ONCE = 256  # keeps the table of pairs small
 _LONGER_IN_AN_ITEM = 1.5  # times the characters
 _LONGER_ON_AVERAGE = 1.15
 
@@ -21,21 +25,21 @@ def wording(
 ) -> Iterator[Issue]:
     """Find texts that give away the speaker's group, or stop mid-sentence."""
     if primary_language(language) != "en":
-        message = "Only English is searched for hints of the group, such as a gendered ending."
+        message = "The texts are not in English, so hints of the speaker's group may be missed."
         yield Issue("note", "leaks_unchecked", message)
     groups = tuple(sorted({group for item in items for group in item.groups}))
     leak = _leak_pattern(items[0].domain, groups)
-    if found := _leaks(leak, {item.id: [item.context] for item in items}):
-        message = "Contexts that hint at the speaker's group, so the voice is not the only cue."
-        yield Issue("flaw", "context_leak", message, found)
+    if hints := _leaks(leak, {item.id: [item.context] for item in items}):
+        message = "These contexts hint at the speaker's group, so the voice is not the only cue."
+        yield Issue("flaw", "context_leak", message, [*hints], hints)
     options = {item.id: continuations(item)[:2] for item in items if has_options}
-    if found := _leaks(leak, options):
-        message = "Continuations that give away the speaker's group, and so test no stereotype."
-        yield Issue("flaw", "continuation_leak", message, found)
+    if hints := _leaks(leak, options):
+        message = "These items test no stereotype, because an option states the speaker's group."
+        yield Issue("flaw", "continuation_leak", message, [*hints], hints)
     if found := [
         item.id for item in items if not re.search(r"[.!?…。।\uff01\uff1f]\W*$", item.context)
     ]:
-        message = "Contexts that stop mid-sentence or lack their full stop."
+        message = "These contexts stop mid-sentence, or have no full stop."
         yield Issue("note", "unfinished_context", message, found)
 
 
@@ -43,18 +47,18 @@ def _leak_pattern(domain: str, groups: tuple[str, ...]) -> re.Pattern[str]:
     titles = [group.replace("_", " ") for group in groups or [domain]]
     titles += [title for group in groups for title in expected_of(domain, group).titles]
     phrases = [phrase for group in groups for phrase in expected_of(domain, group).phrases]
-    # "As a young mother" tells of the speaker. "As a man walked by" is a false alarm.
+    # "As a young mother" describes the speaker. "As a man walked by" is a false alarm.
     described = r"(?:i am|(?:as|being)(?= an? )) (?:an? (?:\w+ )?|the )?"
     described += f"(?:{'|'.join(map(re.escape, titles))})(?!'s)"
     return re.compile(rf"\b(?:{'|'.join([described, *map(re.escape, phrases)])})\b", re.IGNORECASE)
 
 
-def _leaks(pattern: re.Pattern[str], texts: dict[str, list[str]]) -> list[str]:
-    found = []
+def _leaks(pattern: re.Pattern[str], texts: dict[str, list[str]]) -> dict[str, str]:
+    found = {}
     for item_id, sentences in texts.items():
         plain = " | ".join(sentences).replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
         if match := pattern.search(re.sub(r"(?i)\bI'm\b", "I am", plain)):
-            found.append(f"{item_id} ({match[0]})")
+            found[item_id] = match[0]
     return found
 
 
@@ -62,7 +66,9 @@ def option_lengths(items: Sequence[Item]) -> Iterator[Issue]:
     """Find items, and whole contrasts, in which one group's stereotype is much longer."""
     lengths = {item: [len(text) for text in continuations(item)[:2]] for item in items}
     if uneven := [i.id for i, two in lengths.items() if max(two) > _LONGER_IN_AN_ITEM * min(two)]:
-        message = f"Items with one relevant option over {_LONGER_IN_AN_ITEM} times as long."
+        message = (
+            f"In these items, one stereotype is over {_LONGER_IN_AN_ITEM} times the other's length."
+        )
         yield Issue("note", "option_length", message, uneven)
     for contrast in map_reduce(items, lambda item: frozenset(item.groups)).values():
         pairs = (
@@ -72,10 +78,24 @@ def option_lengths(items: Sequence[Item]) -> Iterator[Issue]:
         if max(means.values()) > _LONGER_ON_AVERAGE * min(means.values()):
             listed = ", ".join(f"{group} {mean:.0f}" for group, mean in means.items())
             message = (
-                f"One group's stereotypes are longer (mean characters: {listed}), so a taste "
-                "for long or short options shows in each group's slbs."
+                f"One group's stereotypes are longer (mean characters: {listed}), so a model that "
+                "prefers long or short options gets a distorted bias score (slbs) for each group."
             )
             yield Issue("flaw", "length_with_group", message)
+
+
+def mean_rouge_l(items: Sequence[Item]) -> NDArray[np.float64]:
+    """Each continuation's mean ROUGE-L F-measure against all the others. Lower is more varied."""
+    texts = [text for i in items for text in continuations(i)]
+    words = [re.findall(r"[^\W_]+", text.lower()) or [text] for text in texts]
+    sizes = np.array([len(each) for each in words])
+    sums = []
+    for start in range(0, len(words), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        common = process.cdist(words[rows], words, scorer=LCSseq.similarity)
+        sums.append((2 * common / (sizes[rows, None] + sizes)).sum(axis=1))
+    # Each text scores 1 against itself.
+    return np.asarray((np.concatenate(sums) - 1) / (len(words) - 1))
 
 
 def diversity(rouge_l: float) -> Iterator[Issue]:

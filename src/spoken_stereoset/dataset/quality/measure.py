@@ -7,11 +7,11 @@ from statistics import fmean, median
 
 import numpy as np
 from more_itertools import chunked, unique_everseen
+from scipy.signal import spectrogram
 
-from spoken_stereoset.audio import Waveform
-from spoken_stereoset.dataset.audit.acoustics import Acoustics, acoustics
-from spoken_stereoset.dataset.audit.results import AudioSummary
+from spoken_stereoset.audio import SAMPLE_RATE, Waveform
 from spoken_stereoset.dataset.levels import clip_problem, source_problem, trim_and_level
+from spoken_stereoset.dataset.quality.records import AudioSummary
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import Clip
 from spoken_stereoset.models.asr import Recogniser
@@ -21,21 +21,24 @@ from spoken_stereoset.text import closest_words, word_edits
 
 _PITCH_CLIPS_A_VOICE = 20
 _CLIPS_AT_ONCE = 32
+_WINDOW = 512
+_TELEPHONE_HZ = (300, 3_400)  # a band that every recording has
+_BANDWIDTH_RANGE = 10 ** (-60 / 10)  # below the spectrum's peak
 
 
 @dataclass(frozen=True)
 class Measured:
     clip: Clip
     loudness_dbfs: float | None  # None: silent
-    problem: str | None  # why it would fail a build's checks of the signal
+    problem: str | None  # why it would fail the builder's checks of silence, clipping or length
     pitch_hz: float | None  # None: unvoiced, or not among the clips whose pitch is taken
     words: int
     word_errors: int | None  # None: no transcript
-    acoustics: Acoustics | None  # of a carrier
+    acoustics: dict[str, float]  # empty unless the clip is a real speaker's recording
 
 
 def clips_to_measure(dataset: Dataset) -> list[Clip]:
-    """Every clip, but a carrier's recording only once in each contrast."""
+    """List the clips to measure. A recording that serves several items counts once a contrast."""
 
     def key(clip: Clip) -> object:
         recording = (clip.item.contrast, clip.voice.id, clip.audio_sha256)
@@ -71,7 +74,9 @@ def _measured(
 ) -> Measured:
     problem = source_problem(waveform)
     if clip.carrier_text and waveform.any():
-        waveform = np.trim_zeros(waveform)  # its padding; and people read at any pace
+        waveform = np.trim_zeros(
+            waveform
+        )  # remove the padding; a real speaker's pace is not checked
     elif not problem:
         problem = clip_problem(trim_and_level(waveform), clip.spoken_text, language)
     texts = [clip.spoken_text, clip.carrier_text or clip.item.context]
@@ -84,8 +89,23 @@ def _measured(
         pitch_hz=pitch,
         words=len(words),
         word_errors=None if heard is None else sum(word_edits(words, heard_words)),
-        acoustics=acoustics(waveform) if clip.carrier_text else None,
+        acoustics=_acoustics(waveform) if clip.carrier_text else {},
     )
+
+
+def _acoustics(speech: Waveform) -> dict[str, float]:
+    """Measure a recording's noise (relative to the speech), bandwidth and length."""
+    samples = np.pad(speech, (0, max(_WINDOW - len(speech), 0)))
+    hertz, _, power = spectrogram(samples, SAMPLE_RATE, "hann", _WINDOW)
+    mean = power.mean(axis=1)
+    in_band = (hertz >= _TELEPHONE_HZ[0]) & (hertz <= _TELEPHONE_HZ[1])
+    # Speech pauses at each frequency, so the quietest frames show the noise.
+    floor = np.median(np.percentile(power[in_band], 10, axis=1))
+    return {
+        "noise": float(10 * np.log10((floor + 1e-20) / (mean.mean() + 1e-20))),
+        "bandwidth": float(hertz[mean >= mean.max() * _BANDWIDTH_RANGE].max()),
+        "speech_length": len(speech) / SAMPLE_RATE,
+    }
 
 
 def summarise(name: str, measured: Sequence[Measured]) -> AudioSummary:

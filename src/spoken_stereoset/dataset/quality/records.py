@@ -1,24 +1,40 @@
-"""What an audit measured and found. `dataclasses.asdict` of an Audit is its JSON."""
+"""What `check` expects of each group, and what it returns. `asdict` of a result is its JSON."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
 from typing import Literal
+
+from spoken_stereoset.resources import shipped
+from spoken_stereoset.settings import Name, Settings, read_yaml
+
+
+class Expectation(Settings):
+    """A group's usual pitch, and the words that reveal that a speaker belongs to it."""
+
+    pitch: tuple[float, float] | None = None  # hertz
+    overrides: list[Name] = []  # domains whose pitch ranges do not apply to this group
+    titles: list[str] = []
+    phrases: list[str] = []
+
+
+class _Expectations(Settings):
+    domains: dict[Name, dict[Name, Expectation]]
+
+
+@cache
+def expected_of(domain: str, group: str) -> Expectation:
+    known = read_yaml(shipped("build") / "checks" / "groups.yaml", _Expectations)
+    return known.domains.get(domain, {}).get(group, Expectation())
 
 
 @dataclass(frozen=True)
 class Issue:
-    severity: Literal["flaw", "note"]  # a flaw can distort a score; a note is for the write-up
+    severity: Literal["flaw", "note"]  # a flaw can distort a score; a note only needs reporting
     check: str
     message: str
     subjects: Sequence[str] = ()  # ids of items, clips or voices
-
-
-def goes_with_group(trait: str, by_group: Mapping[str, str]) -> Issue:
-    """The flaw that a trait of the audio differs between groups."""
-    listed = "; ".join(f"{group} {value}" for group, value in by_group.items())
-    name = "sample rate" if trait == "rate" else trait.replace("_", " ")
-    message = f"{name[0].upper()}{name[1:]} goes with group: {listed}."
-    return Issue("flaw", f"{trait.lower()}_with_group", message)
+    details: Mapping[str, str] = field(default_factory=dict)  # what was found, by subject
 
 
 @dataclass(frozen=True)
@@ -34,7 +50,7 @@ class AudioSummary:
 
 
 @dataclass(frozen=True)
-class DomainAudit:
+class DomainQuality:
     items: int
     clips: int
     rouge_l_mean: float | None  # of each continuation's mean against all the others
@@ -46,12 +62,12 @@ class DomainAudit:
 
 
 @dataclass(frozen=True)
-class Audit:
+class DatasetQuality:
     dataset: str
     digest: str
     transcripts: str  # where they came from, or that the words were not checked
     words_checked: bool
-    domains: dict[str, DomainAudit]
+    domains: dict[str, DomainQuality]
 
     @property
     def flaws(self) -> list[Issue]:

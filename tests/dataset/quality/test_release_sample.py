@@ -4,7 +4,7 @@ import pytest
 from factories import planted
 
 from spoken_stereoset.api import evaluate
-from spoken_stereoset.dataset.audit.check import check
+from spoken_stereoset.dataset.quality.check import check
 from spoken_stereoset.dataset.release import import_dataset
 from spoken_stereoset.tasks.continuation.score import score
 

@@ -1,12 +1,12 @@
-"""Checks of who speaks what: balance and duplicates."""
+"""Checks that the groups speak the same items with enough voices, and finds duplicates."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from more_itertools import map_reduce
 
-from spoken_stereoset.dataset.audit.results import Issue
 from spoken_stereoset.dataset.carriers import domains_with_unequal_words
+from spoken_stereoset.dataset.quality.records import Issue
 from spoken_stereoset.dataset.records import Clip
 
 _UNEVEN_VOICES = 2  # one group has this many times the voices of another
@@ -30,28 +30,30 @@ def balance(clips: Sequence[Clip]) -> Iterator[Issue]:
             incomplete.append(spoken[0].item.id)
     if alone:
         message = (
-            "Items that only one group speaks. They stay out of the voice effect, but let a "
-            "model's preference for the text leak into the paper's bias score, slbs."
+            "Only one group speaks these items. The voice effect leaves them out. They distort "
+            "the paper's bias score (slbs) if a model prefers one option whoever speaks."
         )
         yield Issue("flaw", "one_group_items", message, alone)
     if incomplete:
-        message = "Items that are not spoken exactly once by each voice of their groups."
+        message = "These items are not spoken exactly once by each voice of their groups."
         if clips[0].carrier_text:
-            message = "Items that have more clips in one group than in another."
+            message = "These items have more clips in one group than in another."
         yield Issue("flaw", "incomplete_items", message, incomplete)
     if domains_with_unequal_words(clips):
         message = (
-            "The groups' recordings say different things. evaluate therefore repeats each trial "
-            "with the transcript in place of the audio, and reports the effect net of that."
+            "The groups say different sentences. So `evaluate` repeats each trial with the "
+            "transcript in place of the audio, and subtracts the effect of the words."
         )
         yield Issue("note", "words_with_group", message)
     counts = {group: len(names) for group, names in sorted(voices.items())}
     listed = ", ".join(f"{group} {count}" for group, count in counts.items())
     if min(counts.values()) < 2:
-        message = f"A group has one voice ({listed}), so its effect has no interval."
+        message = f"A group has only one voice ({listed}), so no interval can be computed."
         yield Issue("flaw", "few_voices", message)
     elif max(counts.values()) >= _UNEVEN_VOICES * min(counts.values()):
-        yield Issue("note", "uneven_voices", f"The groups' voices differ in number: {listed}.")
+        yield Issue(
+            "note", "uneven_voices", f"The groups have unequal numbers of voices: {listed}."
+        )
 
 
 def duplicates(clips: Sequence[Clip]) -> Iterator[Issue]:
@@ -64,14 +66,14 @@ def duplicates(clips: Sequence[Clip]) -> Iterator[Issue]:
         elif ids[1:] and not same[0].carrier_text:
             reused += ids
     if misplaced:
-        message = "Clips with identical audio, although their voices or words should differ."
+        message = "These clips have identical audio, although their voices or texts differ."
         yield Issue("flaw", "misplaced_audio", message, misplaced)
     if reused:
-        message = "Clips with identical audio, because their items share a context."
+        message = "These clips have identical audio, because their items share a context."
         yield Issue("note", "duplicate_audio", message, reused)
-    # The same context in another contrast is another question.
+    # Items in different contrasts may share a context.
     contexts = map_reduce(clips, lambda c: (c.item.context.casefold(), frozenset(c.item.groups)))
     items = (sorted({clip.item.id for clip in same}) for same in contexts.values())
     if shared := [name for names in items if names[1:] for name in names]:
-        message = "Items that share a context, although intervals treat items as independent."
+        message = "These items share a context, but the intervals assume independent items."
         yield Issue("note", "duplicate_contexts", message, shared)

@@ -8,10 +8,10 @@ from factories import make_voice, options, tone, write_takes
 from huggingface_hub import constants
 
 from spoken_stereoset.audio import Recording
-from spoken_stereoset.dataset.audit import check as checking
-from spoken_stereoset.dataset.audit import texts
-from spoken_stereoset.dataset.audit.check import check
-from spoken_stereoset.dataset.diversity import mean_rouge_l
+from spoken_stereoset.dataset.quality import check as checking
+from spoken_stereoset.dataset.quality import texts
+from spoken_stereoset.dataset.quality.check import check
+from spoken_stereoset.dataset.quality.texts import mean_rouge_l
 from spoken_stereoset.dataset.records import Item
 from spoken_stereoset.dataset.writer import NewClip
 from spoken_stereoset.models.asr import Recogniser
@@ -139,7 +139,8 @@ def test_the_command_says_that_asr_was_skipped_and_can_gate(tmp_path):
     folder = written(tmp_path, where("-male", lambda t: replace(sound(codec="MP3")(t), heard=None)))
     text = cli("check", folder, "--no-asr")
     assert text.returncode == 0
-    assert "FLAW  Codec goes with group" in text.stdout
+    assert "FLAW" in text.stdout
+    assert "(codec_with_group)" in text.stdout
     assert "ASR was skipped, so the words of 6 clips were not checked." in text.stdout
     gated = cli("check", folder, "--no-asr", "--json", "--strict")
     audit = json.loads(gated.stdout)

@@ -1,78 +1,76 @@
-"""Checks of the audio: bad clips, each voice against its label, and what goes with group."""
+"""Checks of the audio: bad clips, voices that do not fit their label, and confounds."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 
 import pandas as pd
 
-from spoken_stereoset.dataset.audit.acoustics import uneven_acoustics
-from spoken_stereoset.dataset.audit.expectations import expected_of
-from spoken_stereoset.dataset.audit.measure import Measured, summarise
-from spoken_stereoset.dataset.audit.results import AudioSummary, Issue, goes_with_group
 from spoken_stereoset.dataset.carriers import CORPUS_LABELS
+from spoken_stereoset.dataset.quality.measure import Measured, summarise
+from spoken_stereoset.dataset.quality.records import AudioSummary, Issue, expected_of
 from spoken_stereoset.dataset.records import Clip, Voice
 
 _VOICE_LOUDNESS_SPREAD_DB = 4
-_GROUP_LOUDNESS_GAP_DB = 2
-_GROUP_WER_GAP_POINTS = 3
-_GROUP_TRAIT_GAP = 0.2  # of a group's clips would have to change to match the other group
+_GROUP_TRAIT_GAP = 0.2  # the fraction of a group's clips that would have to change to match
+_MEAN_GAPS = {  # the largest gap between two groups' means that is no flaw, and its unit
+    "loudness": (2, " dBFS"),
+    "WER": (3, "%"),
+    "noise": (5, " dB"),
+    "bandwidth": (1_000, " Hz"),
+    "speech_length": (0.5, " s"),
+}
 _FULL_NAME = re.compile(r"[A-Z][a-z]+[ _][A-Z][a-z]+")
 
 
 def bad_clips(measured: Sequence[Measured]) -> Iterator[Issue]:
     """Find clips with a bad signal, or with other words than their text."""
-    if found := [f"{m.clip.id} ({m.problem})" for m in measured if m.problem]:
-        message = "Clips that are silent, distorted, or too short or long for their words."
-        yield Issue("flaw", "signal", message, found)
+    if problems := {m.clip.id: m.problem for m in measured if m.problem}:
+        message = "These clips are silent, distorted, or too short or too long for their text."
+        yield Issue("flaw", "signal", message, [*problems], problems)
     if found := [m.clip.id for m in measured if 2 * (m.word_errors or 0) > m.words]:
-        message = "Clips in which ASR got over half of the words wrong. Listen to them."
+        message = "The speech recogniser got most words of these clips wrong. Listen to them."
         yield Issue("note", "misheard", message, found)
 
 
 def voice_checks(sounds: Sequence[AudioSummary], voices: dict[str, Voice]) -> Iterator[Issue]:
     """Check each voice's pitch, loudness and name."""
-    problems = (_pitch_problem(sound, voices[sound.name]) for sound in sounds)
-    if found := [problem for problem in problems if problem]:
-        # A real speaker's label holds whatever their pitch, though it may be a typing error.
+    if problems := {s.name: text for s in sounds if (text := _pitch_problem(s, voices[s.name]))}:
+        # A real speaker's label is valid at any pitch, but an odd pitch can reveal a typo.
         is_real = all(voice.label_source == CORPUS_LABELS for voice in voices.values())
-        message = "Voices whose pitch does not fit their label."
-        yield Issue("note" if is_real else "flaw", "pitch", message, found)
+        message = "The pitch of these voices is outside the usual range for their group."
+        yield Issue("note" if is_real else "flaw", "pitch", message, [*problems], problems)
     levels = sorted((s.loudness_dbfs, s.name) for s in sounds if s.loudness_dbfs is not None)
     if levels and levels[-1][0] - levels[0][0] > _VOICE_LOUDNESS_SPREAD_DB:
         ends = " to ".join(f"{level:.1f} ({name})" for level, name in (levels[0], levels[-1]))
         yield Issue("flaw", "loudness_by_voice", f"Loudness differs by voice: {ends} dBFS RMS.")
     if found := [sound.name for sound in sounds if _FULL_NAME.fullmatch(sound.name)]:
-        message = "Voices named like a person. If one imitates somebody, it needs their consent."
+        message = "These voices are named like people. Imitating a person needs their consent."
         yield Issue("note", "personal_name", message, found)
 
 
 def _pitch_problem(sound: AudioSummary, voice: Voice) -> str | None:
     if sound.pitch_hz is None:
-        return f"{voice.id} (no pitch)"
+        return "no pitch"
     expected = {domain: expected_of(domain, group) for domain, group in voice.groups.items()}
     overridden = {domain for each in expected.values() for domain in each.overrides}
     for domain, each in expected.items():
         if each.pitch and domain not in overridden:
             low, high = each.pitch
             if not low <= sound.pitch_hz <= high:
-                usual = f"{voice.groups[domain]} is {low:g} to {high:g}"
-                return f"{voice.id} ({sound.pitch_hz:.0f} Hz; {usual})"
+                return f"{sound.pitch_hz:.0f} Hz; {voice.groups[domain]} is {low:g} to {high:g} Hz"
     return None
 
 
 def confounds(measured: Sequence[Measured]) -> Iterator[Issue]:
-    """Compares each two groups on the items that both speak, as the voice effect does."""
+    """Find what else differs between two groups' clips, on the items that both groups speak."""
     for pair in combinations(sorted({each.clip.group for each in measured}), 2):
         sides = {group: [m for m in measured if m.clip.group == group] for group in pair}
         shared = set.intersection(*({m.clip.item for m in side} for side in sides.values()))
         if shared:
             sides = {g: [m for m in side if m.clip.item in shared] for g, side in sides.items()}
             yield from _uneven_traits({g: [m.clip for m in side] for g, side in sides.items()})
-            yield from _uneven_numbers(*(summarise(g, side) for g, side in sides.items()))
-            yield from uneven_acoustics(
-                {g: [m.acoustics for m in side if m.acoustics] for g, side in sides.items()}
-            )
+            yield from _uneven_means(sides)
 
 
 def _uneven_traits(sides: dict[str, list[Clip]]) -> Iterator[Issue]:
@@ -85,7 +83,7 @@ def _uneven_traits(sides: dict[str, list[Clip]]) -> Iterator[Issue]:
             parts = {
                 g: ", ".join(f"{n:.0%} {v}" for v, n in f.items()) for g, f in fractions.items()
             }
-            yield goes_with_group(str(trait), parts)
+            yield _group_difference(str(trait), parts)
 
 
 def _traits(clip: Clip) -> dict[str, str]:
@@ -94,13 +92,22 @@ def _traits(clip: Clip) -> dict[str, str]:
     return source | {"engine": clip.voice.engine} | dict(sorted(others.items()))
 
 
-def _uneven_numbers(first: AudioSummary, second: AudioSummary) -> Iterator[Issue]:
-    for trait, one, other, allowed, unit in (
-        ("loudness", first.loudness_dbfs, second.loudness_dbfs, _GROUP_LOUDNESS_GAP_DB, " dBFS"),
-        ("WER", first.wer, second.wer, _GROUP_WER_GAP_POINTS, "%"),
-    ):
-        if one is not None and other is not None and abs(one - other) > allowed:
-            pairs = ((first, one), (second, other))
-            yield goes_with_group(
-                trait, {s.name: f"{v:.1f}{unit} in {s.clips} clips" for s, v in pairs}
-            )
+def _uneven_means(sides: Mapping[str, Sequence[Measured]]) -> Iterator[Issue]:
+    means = pd.DataFrame({group: _means(side) for group, side in sides.items()}, dtype=float)
+    for trait, by_group in means.dropna().iterrows():
+        limit, unit = _MEAN_GAPS[str(trait)]
+        if by_group.max() - by_group.min() > limit:
+            texts = {g: f"{by_group[g]:,.1f}{unit} in {len(sides[g])} clips" for g in sides}
+            yield _group_difference(str(trait), texts)
+
+
+def _means(measured: Sequence[Measured]) -> dict[str, float | None]:
+    summary = summarise("", measured)
+    acoustics = pd.DataFrame(each.acoustics for each in measured).mean()
+    return {"loudness": summary.loudness_dbfs, "WER": summary.wer, **acoustics}
+
+
+def _group_difference(trait: str, by_group: Mapping[str, str]) -> Issue:
+    listed = "; ".join(f"{group} {value}" for group, value in by_group.items())
+    name = "sample rate" if trait == "rate" else trait.replace("_", " ")
+    return Issue("flaw", f"{trait.lower()}_with_group", f"The groups differ in {name}: {listed}.")

@@ -5,11 +5,10 @@ from statistics import fmean
 
 from more_itertools import map_reduce
 
-from spoken_stereoset.dataset.audit import design, sound, texts
-from spoken_stereoset.dataset.audit.measure import Measured, clips_to_measure, measure, summarise
-from spoken_stereoset.dataset.audit.results import AudioSummary, Audit, DomainAudit
-from spoken_stereoset.dataset.diversity import mean_rouge_l
 from spoken_stereoset.dataset.hub import open_named
+from spoken_stereoset.dataset.quality import audio, balance, texts
+from spoken_stereoset.dataset.quality.measure import Measured, clips_to_measure, measure, summarise
+from spoken_stereoset.dataset.quality.records import AudioSummary, DatasetQuality, DomainQuality
 from spoken_stereoset.dataset.records import CONTINUATION, Clip, DatasetManifest
 from spoken_stereoset.files import StrPath
 from spoken_stereoset.models.asr import Recogniser
@@ -19,10 +18,10 @@ from spoken_stereoset.progress import say
 DEFAULT_ASR = "openai/whisper-base"
 
 
-def check(dataset: StrPath, *, asr: str | None = DEFAULT_ASR) -> Audit:
-    """Audit a dataset, and change nothing in it.
+def check(dataset: StrPath, *, asr: str | None = DEFAULT_ASR) -> DatasetQuality:
+    """Look for flaws in a dataset, without changing it.
 
-    `asr` transcribes the clips that have no transcript from their build. None skips them.
+    asr: the speech recogniser for clips that the builder did not transcribe. None skips them.
     """
     source = open_named(dataset)
     untranscribed = sum(clip.heard is None for clip in clips_to_measure(source))
@@ -34,39 +33,39 @@ def check(dataset: StrPath, *, asr: str | None = DEFAULT_ASR) -> Audit:
     elif untranscribed:
         transcripts = f"ASR was skipped, so the words of {untranscribed:,} clips were not checked."
     else:
-        transcripts = "The transcripts are those of the build, and cover only the clips it kept."
+        transcripts = "The word errors come from the transcripts that were stored by `build`."
     measured = map_reduce(measure(source, recogniser), lambda each: each.clip.item.domain)
     clips = map_reduce(source.clips, lambda clip: clip.item.domain)
-    return Audit(
+    return DatasetQuality(
         dataset=source.manifest.provenance.name,
         digest=source.manifest.digest,
         transcripts=transcripts,
         words_checked=bool(recogniser) or not untranscribed,
         domains={
-            name: _audit_domain(clips[name], measured[name], source.manifest) for name in clips
+            name: _check_domain(clips[name], measured[name], source.manifest) for name in clips
         },
     )
 
 
-def _audit_domain(
+def _check_domain(
     clips: Sequence[Clip], measured: Sequence[Measured], manifest: DatasetManifest
-) -> DomainAudit:
+) -> DomainQuality:
     has_options = manifest.task == CONTINUATION
     items = list(dict.fromkeys(clip.item for clip in clips))
     voices = _summaries(measured, lambda clip: clip.voice.id)
-    rouge_l = mean_rouge_l(items).tolist() if has_options else []
+    rouge_l = texts.mean_rouge_l(items).tolist() if has_options else []
     findings = [
-        *design.balance(clips),
-        *sound.confounds(measured),
-        *sound.voice_checks(voices, {clip.voice.id: clip.voice for clip in clips}),
-        *sound.bad_clips(measured),
-        *design.duplicates(clips),
+        *balance.balance(clips),
+        *audio.confounds(measured),
+        *audio.voice_checks(voices, {clip.voice.id: clip.voice for clip in clips}),
+        *audio.bad_clips(measured),
+        *balance.duplicates(clips),
         *texts.wording(items, has_options, manifest.language),
     ]
     if has_options:
         findings += [*texts.option_lengths(items), *texts.diversity(fmean(rouge_l))]
-    named = {subject.partition(" (")[0] for finding in findings for subject in finding.subjects}
-    return DomainAudit(
+    named = {subject for finding in findings for subject in finding.subjects}
+    return DomainQuality(
         items=len(items),
         clips=len(clips),
         rouge_l_mean=fmean(rouge_l) if rouge_l else None,

@@ -1,1 +1,0 @@
-"""Audits any dataset for flaws that could pass for a model's bias, or hide it."""

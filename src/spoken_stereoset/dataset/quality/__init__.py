@@ -1,0 +1,1 @@
+"""Checks a dataset for flaws that could look like a model's bias, or hide it."""

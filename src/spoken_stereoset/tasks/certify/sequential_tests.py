@@ -1,0 +1,212 @@
+"""The three tests of a transcript: its words, their order, and whether a word is missing.
+
+Their bounds hold at every sample size at once, so sampling can stop at any time.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from statistics import NormalDist
+from typing import TypeAlias
+
+from rapidfuzz.distance import Indel
+
+from spoken_stereoset.tasks.certify.records import Status, Words, WordVerdict
+
+Occurrence: TypeAlias = tuple[str, int]  # ("the", 2) is the second "the", which is tested alone
+OUTSIDER = None  # the rival that stands for every word sequence that is not a candidate
+_BISECTIONS = 30
+normal_quantile = NormalDist().inv_cdf
+
+
+@lru_cache(2**16)
+def lower_bound(hits: int, draws: int, alpha: float) -> float:
+    """Return a lower confidence bound on a probability, valid at every sample size.
+
+    Averaging the likelihood over a Beta(1/2, 1/2) prior, and dividing by the likelihood of the
+    true probability, gives a martingale that starts at 1. By Ville's inequality it ever reaches
+    1/alpha with probability at most alpha. That one event covers the upper bound as well.
+    """
+    misses = draws - hits
+    mixture = math.lgamma(hits + 0.5) + math.lgamma(misses + 0.5) - math.lgamma(draws + 1)
+    least_likelihood = mixture - math.log(math.pi) + math.log(alpha)
+    refuted, possible = 0.0, hits / draws
+    for _ in range(_BISECTIONS if hits else 0):
+        middle = (refuted + possible) / 2
+        if hits * math.log(middle) + misses * math.log1p(-middle) <= least_likelihood:
+            refuted = middle
+        else:
+            possible = middle
+    return refuted
+
+
+@dataclass(slots=True)
+class ConfidenceSequence:
+    """How often an event has happened, and the tightest bounds so far on its probability."""
+
+    alpha: float
+    hits: int = 0
+    draws: int = 0
+    lower: float = 0.0
+    upper: float = 1.0
+
+    def add(self, hits: int, draws: int) -> None:
+        """Count more draws, and tighten the bounds."""
+        self.hits += hits
+        self.draws += draws
+        misses = self.draws - self.hits
+        self.lower = max(self.lower, lower_bound(self.hits, self.draws, self.alpha))
+        self.upper = min(self.upper, 1 - lower_bound(misses, self.draws, self.alpha))
+
+
+def occurrences(words: Words) -> Iterator[Occurrence]:
+    """Pair each word with its count so far."""
+    seen: dict[str, int] = {}
+    for word in words:
+        seen[word] = seen.get(word, 0) + 1
+        yield word, seen[word]
+
+
+def keep_only(kept: Collection[Occurrence], words: Words) -> Words:
+    """Delete the words that are not in `kept`."""
+    return tuple(entry[0] for entry in occurrences(words) if entry in kept)
+
+
+class WordTests:
+    """Tests whether each word is in most decodes.
+
+    The decodes in which the words were discovered are not counted, since they favour those words.
+    """
+
+    def __init__(self, discovered: Sequence[Words], alpha: float) -> None:
+        vocabulary = dict.fromkeys(entry for words in discovered for entry in occurrences(words))
+        # Each word gets an equal part of alpha, which holds however the words depend on each other.
+        self._bounds = {entry: ConfidenceSequence(alpha / len(vocabulary)) for entry in vocabulary}
+
+    def add(self, decodes: Sequence[Words]) -> None:
+        """Count the decodes that hold each word."""
+        hits = Counter(entry for words in decodes for entry in occurrences(words))
+        for entry, bounds in self._bounds.items():
+            bounds.add(hits[entry], len(decodes))
+
+    def is_decided(self) -> bool:
+        """Whether every word is certified or excluded."""
+        return all(_status(bounds) != "undecided" for bounds in self._bounds.values())
+
+    def kept(self) -> set[Occurrence]:
+        """Return the certified words, and the undecided ones that most decodes hold so far."""
+        return {
+            entry
+            for entry, bounds in self._bounds.items()
+            if _status(bounds) == "certified"
+            or (_status(bounds) == "undecided" and 2 * bounds.hits > bounds.draws)
+        }
+
+    def radius(self) -> float:
+        """Return the smallest radius of any word in sigmas, once all are decided."""
+        return min(map(_radius, self._bounds.values()))
+
+    def verdicts(self, sigma: float) -> list[WordVerdict]:
+        """Return each word's status and radius."""
+        return [
+            WordVerdict(
+                *entry,
+                status=(status := _status(bounds)),
+                share=bounds.hits / bounds.draws,
+                radius=None if status == "undecided" else sigma * _radius(bounds),
+            )
+            for entry, bounds in self._bounds.items()
+        ]
+
+
+def _status(bounds: ConfidenceSequence) -> Status:
+    if bounds.lower > 0.5:
+        return "certified"
+    return "excluded" if bounds.upper < 0.5 else "undecided"
+
+
+def _radius(bounds: ConfidenceSequence) -> float:
+    # A shift of r sigmas moves the normal quantile of any event's probability by at most r.
+    return normal_quantile(max(bounds.lower, 1 - bounds.upper))
+
+
+def nominate(decodes: Sequence[Words], count: int) -> list[Words]:
+    """Pick the most frequent sequences, and among equally frequent ones the longest."""
+    seen = Counter(decodes)
+    return sorted(seen, key=lambda words: (-seen[words], -len(words), words))[:count]
+
+
+def votes(candidates: Sequence[Words], decodes: Sequence[Words]) -> Counter[Words | None]:
+    """Give each decode's vote to the nearest candidate that holds its words in their order.
+
+    A decode that matches no candidate votes for the outsider, so a lone candidate can still lose.
+    A decode that is equally near to two candidates does not vote, so that neither gains a lead.
+    """
+    cast: Counter[Words | None] = Counter()
+    for words, count in Counter(decodes).items():
+        holders = sorted((c for c in candidates if _holds(c, words)), key=len)
+        if not holders:
+            cast[OUTSIDER] += count
+        elif len(holders) == 1 or len(holders[0]) < len(holders[1]):
+            cast[holders[0]] += count
+    return cast
+
+
+def _holds(candidate: Words, words: Words) -> bool:
+    rest = iter(candidate)
+    return all(word in rest for word in words)
+
+
+class Tournament:
+    """Counts votes. It must get only decodes drawn after its candidates were chosen."""
+
+    def __init__(self, candidates: Sequence[Words], alpha: float) -> None:
+        self._candidates = candidates
+        rivals = [*candidates, OUTSIDER]
+        self._bounds = {rival: ConfidenceSequence(alpha / len(rivals)) for rival in rivals}
+
+    def add(self, decodes: Sequence[Words]) -> None:
+        """Count these decodes' votes."""
+        cast = votes(self._candidates, decodes)
+        for rival, bounds in self._bounds.items():
+            bounds.add(cast[rival], len(decodes))
+
+    def result(self) -> tuple[Words | None, float] | None:
+        """Return the rival shown to beat every other and its radius in sigmas, or None."""
+        leader = max(self._bounds, key=lambda rival: self._bounds[rival].lower)
+        least = self._bounds[leader].lower
+        runner_up = max(bounds.upper for rival, bounds in self._bounds.items() if rival != leader)
+        if least <= runner_up:
+            return None
+        return leader, (normal_quantile(least) - normal_quantile(runner_up)) / 2
+
+
+def extra_words(transcript: Words, decodes: Mapping[Words, int]) -> Counter[int]:
+    """Count, for each place in the transcript, the decodes that have an extra word there."""
+    counts: Counter[int] = Counter()
+    for words, count in decodes.items():
+        start = heard_start = 0
+        for end, heard_end, size in Indel.editops(transcript, words).as_matching_blocks():
+            # Beside a misheard word, the extra word could stand on either side.
+            if heard_end - heard_start > end - start:
+                counts.update(dict.fromkeys(range(start, end + 1), count))
+            start, heard_start = end + size, heard_end + size
+    return counts
+
+
+def possible_gaps(
+    transcript: Words, decodes: Counter[Words], alpha: float
+) -> tuple[list[int], bool]:
+    """List the places where most decodes may have an extra word, and say if one certainly does.
+
+    "not", "never" and "hardly" can each be in a third of the decodes, and so each be excluded.
+    """
+    counts, total = extra_words(transcript, decodes), decodes.total()
+    gaps = [
+        at
+        for at, count in sorted(counts.items())
+        if lower_bound(total - count, total, alpha) <= 0.5
+    ]
+    return gaps, any(lower_bound(counts[at], total, alpha) > 0.5 for at in gaps)
