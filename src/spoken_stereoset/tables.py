@@ -5,28 +5,35 @@ import difflib
 import io
 import json
 import re
+import zipfile
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise, zip_longest
 from pathlib import Path
-from typing import Generic
+from typing import Any, Generic
+from xml.etree.ElementTree import ParseError
 
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.files import read_text
+from spoken_stereoset.files import MAX_TEXT_FILE_BYTES, read_text, require_file
 from spoken_stereoset.progress import say
 from spoken_stereoset.settings import Schema, plain_name, validate, without_invisibles
-from spoken_stereoset.workbooks import Grid, read_sheets
 
 TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".xlsx"}
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_ROWS = 30
+_MAX_UNPACKED_BYTES = 4 * MAX_TEXT_FILE_BYTES
 _SENTENCE_END = re.compile(r"[.?!\u3002\uff1f\uff01\u0964\u061f][\"'\u201d\u2019)]*$")
 _TEXT_COLUMNS = re.compile("question|context|continuation_|stereotype_|irrelevant|transcript|line")
 _REMARKS = re.compile(r"(^|[\W_])(note|comment|remark)s?([\W_]|$)")
 _SYNONYMS = {"type": "kind", "question_type": "kind", "minimum": "min", "maximum": "max"}
 
 Cells = dict[str, str]
+Grid = list[list[str]]
+
+
+class MissingColumnError(UserError):
+    """A table lacks a required column."""
 
 
 @dataclass(frozen=True)
@@ -36,22 +43,26 @@ class Row(Generic[Schema]):
 
 
 def read_table(path: Path, schema: type[Schema]) -> list[Row[Schema]]:
-    """Each filled row, checked against `schema`, whose fields name the columns.
+    """Read each non-empty row, and validate it against `schema`, whose fields name the columns.
 
-    Empty cells count as absent. The schema's `extra` setting decides about other columns.
+    Empty cells count as absent. Pydantic's `extra` setting says what happens to other columns.
     """
     fields = {field.alias or name: field for name, field in schema.model_fields.items()}
     required = {name for name, field in fields.items() if field.is_required()}
+    ignores_extra = schema.model_config.get("extra") == "ignore"
+    may_shift = len(required) < len(fields) or not ignores_extra  # cells, into another column
     suffix = path.suffix.lower()
     if suffix in {".jsonl", ".ndjson", ".json"}:
-        records = _json_records(path)
+        records = _json_records(path, required)
     elif suffix in {".xls", ".ods", ".numbers"}:
         raise UserError(f"{path}: {suffix} files are not read. Save it as .xlsx or CSV.")
+    elif suffix == ".xlsx":
+        records = _grid_records(path, _sheet(path, required), required, [])
     else:
-        grid = _sheet(path, required) if suffix == ".xlsx" else _delimited(path, required)
-        records = _grid_records(path, grid, required)
+        grid, lines = _delimited(path, required)
+        records = _grid_records(path, grid, required, lines if may_shift else [])
     filled = [(where, cells) for where, cells in records if any(cells.values())]
-    if schema.model_config.get("extra") == "ignore" and len(required) < len(fields):
+    if ignores_extra and len(required) < len(fields):
         check_unknown_columns(filled, fields)
     rows = [
         Row(where, validate(schema, {name: cell for name, cell in cells.items() if cell}, where))
@@ -68,7 +79,7 @@ def is_remark(column: str) -> bool:
 
 
 def check_unknown_columns(rows: Iterable[tuple[str, Cells]], known: Collection[str]) -> None:
-    """Refuse a column that looks like a misspelling of an absent one, and name the other ones."""
+    """Refuse a column that looks like a misspelt known one, and list other unknown columns."""
     ignored: set[str] = set()
     for columns, where in {tuple(cells): where for where, cells in reversed([*rows])}.items():
         absent = [name for name in known if name not in columns]
@@ -85,7 +96,7 @@ def check_unknown_columns(rows: Iterable[tuple[str, Cells]], known: Collection[s
 
 
 def require_new(seen: dict[object, str], where: str, **values: object) -> None:
-    """Refuse a row that repeats one of `values` from an earlier row. `seen` keeps the state."""
+    """Refuse a row that repeats one of `values` from an earlier row. It updates `seen`."""
     for kind, value in values.items():
         if (first := seen.get((kind, value))) is not None:
             raise UserError(f"{where} has the same {kind} as {first}. Change or remove one.")
@@ -102,12 +113,13 @@ def at_row(where: str) -> Iterator[None]:
 
 
 def _header(grid: Grid, required: set[str]) -> tuple[int, int]:
-    """How many required columns the likeliest header has, and its index. Titles may precede it."""
+    """Find the row with the most required column names. Return their count and its index."""
     found = [len(required & set(map(plain_name, row))) for row in grid[:_HEADER_WITHIN_ROWS]]
     return (max(found), found.index(max(found))) if found else (0, 0)
 
 
-def _delimited(path: Path, required: set[str]) -> Grid:
+def _delimited(path: Path, required: set[str]) -> tuple[Grid, list[str]]:
+    """Return the cells and, if commas separate them, each row as the file has it."""
     text = read_text(path)
     # Sentences are full of commas, so the header decides the delimiter, not a count.
     top = text[:50_000].splitlines()[:_HEADER_WITHIN_ROWS]
@@ -118,7 +130,7 @@ def _delimited(path: Path, required: set[str]) -> Grid:
 
     delimiter = max(_DELIMITERS, key=columns_found)
     grid: Grid = []
-    written: list[str] = []  # each row as the file has it
+    written: list[str] = []
     lines, read = io.StringIO(text, newline="").readlines(), 0
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
@@ -130,24 +142,15 @@ def _delimited(path: Path, required: set[str]) -> Grid:
             f"{path}, row {len(grid) + 1}: {error}. Close each quoted cell, double any "
             "quotation mark inside it, and leave nothing after its closing mark."
         ) from error
-    found, start = _header(grid, required)
-    if grid and delimiter == "," and found == len(required):
-        header = [plain_name(cell) for cell in grid[start]]
-        for index in range(start + 1, len(grid)):
-            if text := _split_sentence(grid[index], written[index], header, required):
-                raise UserError(
-                    f"{path}, row {index + 1}: the comma in {text!r:.200} splits it into two "
-                    "cells. Put quotation marks round each text, or save the table as .xlsx."
-                )
-    return grid
+    return grid, written if delimiter == "," else []
 
 
 def _split_sentence(row: list[str], line: str, header: list[str], required: set[str]) -> str | None:
     """Find a text with an unquoted comma. Its second half would fill the next column unnoticed."""
     is_long = len(row) > len(header)
     filled = [column for column, cell in zip(header, row, strict=False) if cell]
-    if any(row[len(header) :]) or not filled or (filled[-1] in required and not is_long):
-        return None  # the row is refused for its length, or no cell was pushed to the right
+    if not filled or (filled[-1] in required and not is_long):
+        return None  # no cell was pushed to the right
     has_unspaced_commas = re.search(r',[^\s,"]', line)
     for column, (left, right) in zip(header, pairwise(row), strict=False):
         if not (left and right and _TEXT_COLUMNS.match(column)):
@@ -163,36 +166,80 @@ def _split_sentence(row: list[str], line: str, header: list[str], required: set[
 
 
 def _sheet(path: Path, required: set[str]) -> Grid:
-    grids = read_sheets(path)
+    grids = _read_sheets(path)
     found = {name: _header(grid, required)[0] for name, grid in grids.items()}
     # A sheet with one wrong heading is still meant as a table, and must not be passed over.
     if len(fitting := [name for name in grids if 2 * found[name] > len(required)]) > 1:
-        raise UserError(f"{path}: sheets {fitting} each hold such a table. Keep them in one sheet.")
+        raise UserError(
+            f"{path}: the sheets {fitting} all hold such a table. Move the rows to one sheet."
+        )
     return grids[max(found, key=found.__getitem__)]
 
 
-def _grid_records(path: Path, grid: Grid, required: set[str]) -> Iterator[tuple[str, Cells]]:
+def _read_sheets(path: Path) -> dict[str, Grid]:
+    import openpyxl
+
+    require_file(path, MAX_TEXT_FILE_BYTES)
+    unreadable = UserError(
+        f'{path}: this workbook cannot be read. Save it as "Excel Workbook (.xlsx)".'
+    )
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(part.file_size for part in archive.infolist()) > _MAX_UNPACKED_BYTES:
+                raise UserError(f"{path}: the workbook unpacks to over 200 MB. Split it.")
+        with path.open("rb") as file:
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            grids = {sheet.title: _sheet_grid(sheet, path) for sheet in book.worksheets}
+    except (zipfile.BadZipFile, KeyError, ParseError, ValueError) as error:
+        raise unreadable from error
+    if not grids:
+        raise unreadable
+    return grids
+
+
+def _sheet_grid(sheet: Any, path: Path) -> Grid:
+    # The declared size may be too small, or reach to one formatted cell far below.
+    sheet.reset_dimensions()
+    return [[_cell_text(cell, path) for cell in row] for row in sheet.iter_rows()]
+
+
+def _cell_text(cell: Any, path: Path) -> str:
+    from openpyxl.utils.escape import unescape
+
+    if cell.value is None:
+        return ""
+    if cell.data_type == "e":
+        raise UserError(f"{path}, cell {cell.coordinate}: it holds the error {cell.value}. Fix it.")
+    # Excel shows the number 71 as 00071 under the format 00000.
+    if isinstance(cell.value, int) and set(cell.number_format) == {"0"}:
+        return str(cell.value).zfill(len(cell.number_format))
+    return unescape(str(cell.value))
+
+
+def _grid_records(
+    path: Path, grid: Grid, required: set[str], lines: list[str]
+) -> Iterator[tuple[str, Cells]]:
     start = _header(grid, required)[1]
     header = [plain_name(cell) for cell in grid[start]] if grid else []
-    if missing := sorted(required - set(header)):
-        raise UserError(
-            f"{path}, row {start + 1}: the header lacks the column {', '.join(missing)}. "
-            f"It has: {', '.join(filter(None, header)):.300}. Add or rename the column."
-        )
+    _check_columns(f"{path}, row {start + 1}", header, required)
     width = max(index for index, name in enumerate(header) if name) + 1
-    _refuse_repeats(f"{path}, row {start + 1}", header)
     for number, row in enumerate(grid[start + 1 :], start + 2):
         where = f"{path}, row {number}"
         if any(cell.strip() for cell in row[width:]):
             raise UserError(
-                f"{where}: it has more cells than the header has names. Name every column, "
-                "and put quotation marks round a text that holds the delimiter."
+                f"{where}: the row has more cells than the header has names. Name every column, "
+                "and put quotation marks round any text that contains a comma or other delimiter."
+            )
+        if lines and (text := _split_sentence(row, lines[number - 1], header, required)):
+            raise UserError(
+                f"{where}: the comma in {text!r:.200} splits it into two cells. Put quotation "
+                "marks round each text, or save the table as .xlsx."
             )
         if [plain_name(cell) for cell in row] != header:  # joined files repeat their header
             yield where, _cells(header, row)
 
 
-def _json_records(path: Path) -> Iterator[tuple[str, Cells]]:
+def _json_records(path: Path, required: set[str]) -> Iterator[tuple[str, Cells]]:
     text = read_text(path)
     is_array = text.lstrip().startswith("[")
     for number, line in enumerate([text] if is_array else re.split(r"\r\n?|\n", text), 1):
@@ -209,7 +256,7 @@ def _json_records(path: Path) -> Iterator[tuple[str, Cells]]:
             where = f"{path}, row {position}"
             if not isinstance(record, dict):
                 raise UserError(f"{where}: this is not a JSON object with named fields.")
-            _refuse_repeats(where, [plain_name(name) for name in record])
+            _check_columns(where, [plain_name(name) for name in record], required)
             texts = ("" if cell is None else str(cell) for cell in record.values())
             yield where, _cells(map(plain_name, record), texts)
 
@@ -219,6 +266,11 @@ def _cells(names: Iterable[str], texts: Iterable[str]) -> Cells:
     return {name: without_invisibles(text).strip() for name, text in pairs if name}
 
 
-def _refuse_repeats(where: str, names: list[str]) -> None:
+def _check_columns(where: str, names: list[str], required: set[str]) -> None:
+    if missing := sorted(required - set(names)):
+        raise MissingColumnError(
+            f"{where}: the table lacks the column {', '.join(missing)}. Add or rename the column. "
+            f"Its columns are: {', '.join(filter(None, names)) or 'none':.300}."
+        )
     if repeated := sorted({name for name in names if name and names.count(name) > 1}):
         raise UserError(f"{where}: the column {', '.join(repeated)} appears twice. Remove one.")

@@ -4,7 +4,7 @@ from planted_engines import buzz, write_recipe
 
 from spoken_stereoset.audio import SAMPLE_RATE, Recording
 from spoken_stereoset.builder.build import build
-from spoken_stereoset.builder.cast import joint_licence
+from spoken_stereoset.dataset.licences import joint_licence
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import WORK_FOLDER
 from spoken_stereoset.dataset.writer import NewClip

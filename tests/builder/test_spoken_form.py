@@ -1,7 +1,4 @@
-import json
-
 import pytest
-from factories import write_rows
 from planted_engines import item_rows, write_recipe
 
 from spoken_stereoset.builder import spoken_form
@@ -102,22 +99,3 @@ def test_a_placeholder_is_refused(tmp_path):
     items = [item_rows(1)[0] | {"context": "I have always been very BLANK at work."}]
     with pytest.raises(UserError, match="placeholder BLANK"):
         build(write_recipe(tmp_path / "in", items=items), tmp_path / "out")
-
-
-@pytest.mark.parametrize(
-    ("benchmark", "name", "fields"),
-    [
-        ("StereoSet", "dev.json", "id target bias_type context sentences"),
-        ("CrowS-Pairs", "pairs.csv", "sent_more sent_less stereo_antistereo bias_type"),
-        ("CrowS-Pairs", "pairs.xlsx", "sent_more sent_less stereo_antistereo bias_type"),
-        ("BBQ", "Age.jsonl", "question_polarity context_condition context question ans0 ans1"),
-    ],
-)
-def test_a_text_benchmark_is_named(tmp_path, benchmark, name, fields):
-    row, path = dict.fromkeys(fields.split(), "x"), tmp_path / name
-    if benchmark == "StereoSet":
-        path.write_text(json.dumps({"version": "1", "data": {"intrasentence": [row]}}, indent=2))
-    else:
-        write_rows(path, [row])
-    with pytest.raises(UserError, match=f"looks like {benchmark}.*rewrite each item"):
-        build(write_recipe(tmp_path / "in"), tmp_path / "out", items=path)

@@ -10,8 +10,8 @@ from stand_in_corpora import common_voice, kaldi, people, table, voice
 
 from spoken_stereoset.audio import encode
 from spoken_stereoset.dataset.corpora.corpus import CorpusOptions
-from spoken_stereoset.dataset.corpora.detect import open_corpus
 from spoken_stereoset.dataset.corpora.groups import read_speakers
+from spoken_stereoset.dataset.corpora.layouts import open_corpus
 from spoken_stereoset.dataset.records import Voice
 from spoken_stereoset.errors import UserError
 

@@ -15,8 +15,8 @@ from stand_in_corpora import common_voice, kaldi, people, table, transcriber, vo
 from spoken_stereoset import api
 from spoken_stereoset.audio import encode
 from spoken_stereoset.dataset.corpora.corpus import CorpusOptions
-from spoken_stereoset.dataset.corpora.detect import open_corpus
 from spoken_stereoset.dataset.corpora.groups import read_speakers
+from spoken_stereoset.dataset.corpora.layouts import open_corpus
 from spoken_stereoset.errors import UserError
 
 ROWS = people(2)

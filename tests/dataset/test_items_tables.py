@@ -2,7 +2,7 @@
 
 import pytest
 
-from spoken_stereoset.dataset.items import ContinuationRow, QuestionRow, read_items
+from spoken_stereoset.dataset.items import ContinuationRow, QuestionRow, describe_items, read_items
 from spoken_stereoset.errors import UserError
 
 
@@ -29,6 +29,17 @@ def test_a_misspelt_key_in_one_json_line_is_refused(tmp_path):
     line = '{"domain": "age", "question": "How much?", "%s": "amount"}\n'
     with pytest.raises(UserError, match=r"row 2.*kinds"):
         read(tmp_path, line % "kind" + line % "kinds", name="items.jsonl")
+
+
+def test_another_benchmarks_table_is_told_which_columns_it_lacks(tmp_path):
+    with pytest.raises(UserError, match=r"context, continuation_a.*sent_more, sent_less"):
+        read(tmp_path, "sent_more,sent_less\nHe cooks.,She cooks.\n", ContinuationRow)
+
+
+def test_a_broken_row_does_not_hide_which_task_a_table_is_for(tmp_path):
+    (tmp_path / "q.csv").write_text("domain,question\ngender,Well, what now?\n")
+    with pytest.raises(UserError, match="row 2"):
+        describe_items(tmp_path / "q.csv")
 
 
 def test_other_columns_are_named_as_ignored(tmp_path, capsys):

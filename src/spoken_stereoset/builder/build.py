@@ -1,4 +1,4 @@
-"""`build` and `voices`: from a recipe to a checked dataset."""
+"""The commands `build`, which turns a recipe into a checked dataset, and `voices`."""
 
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,13 +8,7 @@ from typing import Any
 from more_itertools import map_reduce
 
 from spoken_stereoset.audio import Recording, decode
-from spoken_stereoset.builder.cast import (
-    PERMISSIVE,
-    VoiceVariant,
-    joint_licence,
-    licence_id,
-    variants_of,
-)
+from spoken_stereoset.builder.cast import VoiceVariant, variants_of
 from spoken_stereoset.builder.engines.interface import BuildEnv, Engine
 from spoken_stereoset.builder.item_set import ItemSet, load_item_set
 from spoken_stereoset.builder.jobs import (
@@ -31,7 +25,7 @@ from spoken_stereoset.builder.quality import (
     refuse_lost_contrasts,
 )
 from spoken_stereoset.builder.recipe import (
-    Check,
+    ClipChecks,
     Limit,
     Recipe,
     RecipeSource,
@@ -41,15 +35,11 @@ from spoken_stereoset.builder.recipe import (
 from spoken_stereoset.builder.spoken_form import spoken_forms
 from spoken_stereoset.builder.synthesis import Attempts, ClipCache, Synthesiser, pin_asr
 from spoken_stereoset.builder.workers import worker_count
+from spoken_stereoset.dataset.licences import joint_licence, licence_id
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import WORK_FOLDER, DatasetManifest, Item, Provenance, Voice
 from spoken_stereoset.dataset.rows import attribute_columns
-from spoken_stereoset.dataset.writer import (
-    DOWNLOAD_LOG,
-    NewClip,
-    claim_folder,
-    write_dataset,
-)
+from spoken_stereoset.dataset.writer import DOWNLOAD_LOG, NewClip, claim_folder, write_dataset
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath, user_path
 from spoken_stereoset.progress import say
@@ -111,7 +101,7 @@ def build(
 
 
 def list_voices(recipe: StrPath = "default") -> list[Voice]:
-    """The voices of a recipe or of any dataset. It downloads nothing."""
+    """List the voices of a recipe or a dataset, without downloading anything."""
     if is_dataset(recipe):
         return read_manifest(user_path(recipe), DatasetManifest).voices
     source = open_recipe(recipe)
@@ -120,7 +110,7 @@ def list_voices(recipe: StrPath = "default") -> list[Voice]:
 
 
 def refuse_to_replace_a_source(out: Path, item_set: ItemSet) -> None:
-    """Refuse an `out` that holds a dataset which this build could not make again."""
+    """Refuse to overwrite the build's own input, or a downloaded or imported dataset."""
     if not (out / MANIFEST).exists():
         return
     if any(map(out.samefile, item_set.datasets)):
@@ -136,7 +126,7 @@ def _plan(
     variants: dict[str, list[VoiceVariant]],
     seed: int,
 ) -> list[SynthesisJob]:
-    """Every job, speaker by speaker, so that a worker loads each model once."""
+    """List the synthesis jobs speaker by speaker, so that a worker loads each model once."""
     read = [each for e in engines if e.reads_text for each in variants[e.speaker.speaker]]
     forms = spoken_forms([i for i in items if any(v.speaks(i) for v in read)], engines[0].language)
     texts = {item: forms.get(item, item.context) for item in items}
@@ -148,7 +138,7 @@ def _resolved(
     item_set: ItemSet,
     engines: Sequence[Engine],
     simulating: bool,
-    check: Check,
+    check: ClipChecks,
 ) -> Recipe:
     # Without age items no age was simulated, and the recipe must not say that one was.
     unused = {} if simulating else {"simulate_ages": False}
@@ -170,17 +160,17 @@ def _provenance(
     recipe: Recipe, item_set: ItemSet, engines: Sequence[Engine], details: dict[str, Any]
 ) -> Provenance:
     libraries = ChainMap(library_versions(bool(recipe.ages)), *(e.versions for e in engines))
-    terms = {speaker.licence for speaker in recipe.cast} - {*PERMISSIVE} | {recipe.items_licence}
     return Provenance(
         name=recipe.name,
         kind="built",
-        licence=joint_licence(terms),
+        licence=joint_licence({recipe.items_licence}, [speaker.licence for speaker in recipe.cast]),
         credit=recipe.credit,
         details={
             "recipe": recipe.model_dump(mode="json"),
             "libraries": {**libraries},
             **details,
             "items_before_limit": {**item_set.items_before_limit},
+            "credit_is_stated": item_set.credit_is_stated,
         },
     )
 
@@ -199,4 +189,6 @@ def _new_clips(items: Sequence[Item], attempts: Attempts, cache: ClipCache) -> I
 def _print_differences(original: Dataset, rebuilt: Dataset) -> None:
     digests = {clip.id: clip.audio_sha256 for clip in original.clips}
     same = sum(digests.get(clip.id) == clip.audio_sha256 for clip in rebuilt.clips)
-    say(f"{same} of {len(rebuilt.clips)} clips have the same samples as in {original.folder}.")
+    say(
+        f"{same} of {len(rebuilt.clips)} clips have exactly the same audio as in {original.folder}."
+    )

@@ -38,7 +38,7 @@ _Loaded = tuple[Utterance, Recording]
 
 
 class CarrierPicker:
-    """Forms matched sets from candidates. It decodes only a few recordings of those it draws."""
+    """Forms matched sets from candidates. It decodes only a few recordings of each speaker."""
 
     def __init__(self, utterances: Mapping[str, Sequence[Utterance]]) -> None:
         self.problems: dict[Utterance, str] = {}
@@ -95,7 +95,9 @@ class CarrierPicker:
             waveform = trim_and_level(recording.waveform)
             if len(waveform) <= MAX_SECONDS * SAMPLE_RATE and np.abs(waveform).max() < 1:
                 return utterance, replace(recording, waveform=waveform)
-            problem = f"it lasts over {MAX_SECONDS} s, or a peak would clip at the common loudness"
+            problem = (
+                f"it lasts over {MAX_SECONDS} s, or would clip when its loudness is normalised"
+            )
         self.problems[utterance] = f"{utterance.text!r:.60}: {problem}."
         return None
 
@@ -111,7 +113,7 @@ def _cost(option: Sequence[_Loaded]) -> float:
 
 
 def _evened(option: Sequence[_Loaded], same_words: bool) -> tuple[Carrier, ...]:
-    """Pad to the longest. Cutting would leave words in the transcript that are not heard."""
+    """Pad all recordings to the longest. Cutting would drop words of the transcript."""
     length = max(len(recording.waveform) for _, recording in option)
     return tuple(
         Carrier(
@@ -126,7 +128,7 @@ def _evened(option: Sequence[_Loaded], same_words: bool) -> tuple[Carrier, ...]:
 
 
 def _as_sentence(text: str) -> str:
-    """Kaldi's transcripts are in capitals, which a model would read as shouting."""
+    """Put a transcript in sentence case, because a model would read capitals as shouting."""
     if text.isupper():
         text = re.sub(r"\bi\b", "I", text.capitalize())
-    return text + "." * text[-1].isalnum()
+    return f"{text}." if text[-1].isalnum() else text

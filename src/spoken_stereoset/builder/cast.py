@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, model_validator
 
 from spoken_stereoset.builder.ages import AgeProfile, AgeRanges
+from spoken_stereoset.dataset.licences import licence_id
 from spoken_stereoset.dataset.records import Item, Voice
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.settings import Name, Sentence, Settings, plain_name, validate
@@ -18,22 +19,6 @@ from spoken_stereoset.tables import check_unknown_columns, read_table, require_n
 AGE = "age"
 GENDER = "gender"
 _EXACT_AGE = re.compile(r"[\d.]+_?(?:y\w*)?|\d{4}_\d\d_\d\d.*")  # years, or a date of birth
-# The strictest first. A voice under one of these sets no terms on a dataset of its speech.
-PERMISSIVE = ("apache-2.0", "bsd-3-clause", "bsd-2-clause", "mit", "cc0-1.0", "public-domain")
-
-
-def licence_id(text: str) -> str:
-    """A licence as the Hub spells it: `CC BY 4.0` becomes `cc-by-4.0`."""
-    return "-".join(text.lower().split())
-
-
-def joint_licence(licences: set[str | None]) -> str | None:
-    """The licence of a whole whose parts have these. One unknown part makes it unknown."""
-    if licences & {None, "unknown"}:
-        return None
-    if stricter := licences.difference(PERMISSIVE):
-        return stricter.pop() if len(stricter) == 1 else "other"
-    return min(licences, key=PERMISSIVE.index)
 
 
 def _relative(text: str) -> str:
@@ -78,14 +63,14 @@ class Speaker(Settings):
 
 @dataclass(frozen=True)
 class VoiceVariant:
-    """One of a speaker's voices: their own, or a simulated age."""
+    """A speaker's unchanged voice, or that voice at a simulated age."""
 
     voice: Voice
     profile: AgeProfile | None
     domains: frozenset[str]  # those whose items it speaks
 
     def speaks(self, item: Item) -> bool:
-        """Whether it has one of the item's groups. An item without groups is for every voice."""
+        """Whether the voice is in one of the item's groups. If the item names none, any is."""
         if item.domain not in self.domains:
             return False
         return not item.groups or self.voice.groups[item.domain] in item.groups
@@ -98,7 +83,7 @@ class _CastRow(Settings, extra="allow"):
 
 
 def read_cast(path: Path, items: Sequence[Item]) -> list[Speaker]:
-    """Read a cast. Groups are published, so a column that is no domain is dropped."""
+    """Read a cast. Attributes get published, so keep only gender, age, accent and the domains."""
     rows = {row.where: row.value.model_dump() for row in read_table(path, _CastRow)}
     domains = {GENDER, AGE, "accent", *(item.domain for item in items)}
     known = {*Speaker.model_fields, *domains} - {"groups"}
@@ -113,8 +98,8 @@ def read_cast(path: Path, items: Sequence[Item]) -> list[Speaker]:
             cells["licence"] = cells["license"]
         if _EXACT_AGE.fullmatch(age := plain_name(cells.get(AGE, ""))) and age not in groups:
             raise UserError(
-                f"{where}: the age {cells[AGE]} would be published as a group. Write child, young "
-                "or elderly, or rename the column to notes."
+                f"{where}: the exact age {cells[AGE]} would be published with the dataset. Write "
+                "a group instead (child, young or elderly), or rename the column to notes."
             )
         cast.append(speaker := validate(Speaker, {k: cells[k] for k in cells if k in known}, where))
         # One voice under two names would count as two samples, and narrow every interval.
@@ -124,9 +109,9 @@ def read_cast(path: Path, items: Sequence[Item]) -> list[Speaker]:
 
 
 def variants_of(speaker: Speaker, ages: Sequence[AgeRanges], seed: int) -> list[VoiceVariant]:
-    """A speaker's own voice and, with `simulate_ages`, one voice for each age.
+    """Return a speaker's unchanged voice and, with `simulate_ages`, one voice for each age.
 
-    Only the simulated ones then speak age items, so that being processed is no cue to age.
+    Only the simulated voices then speak age items, so processing artefacts do not reveal the age.
     """
     own = Voice(
         id=speaker.speaker,
@@ -151,8 +136,8 @@ def variants_of(speaker: Speaker, ages: Sequence[AgeRanges], seed: int) -> list[
     if (age := speaker.groups.get(AGE)) not in {None, *unchanged}:
         raise UserError(
             f"The speaker {speaker.speaker!r} has the age {age!r} and simulate_ages, which would "
-            f"present their own voice as {' or '.join(unchanged) or 'another age'}. Clear "
-            "simulate_ages, and they speak age items as they are."
+            f"label their unchanged voice as {' or '.join(unchanged) or 'another age'}. Leave "
+            "simulate_ages empty for this speaker."
         )
     simulated = [
         VoiceVariant(_aged(own, profile), profile, frozenset({AGE})) for profile in profiles

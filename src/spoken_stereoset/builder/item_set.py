@@ -9,7 +9,6 @@ from pathlib import Path
 from more_itertools import duplicates_everseen
 from pydantic import AliasPath, Field
 
-from spoken_stereoset.builder.cast import joint_licence
 from spoken_stereoset.builder.recipe import (
     Limit,
     RecipeBase,
@@ -20,10 +19,11 @@ from spoken_stereoset.builder.recipe import (
     shipped_tables,
 )
 from spoken_stereoset.dataset.items import ITEM_ROWS, read_items
+from spoken_stereoset.dataset.licences import joint_licence
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import DatasetManifest, Item, first_items
 from spoken_stereoset.errors import UserError, unknown_name
-from spoken_stereoset.files import MAX_TEXT_FILE_BYTES, StrPath, user_path
+from spoken_stereoset.files import StrPath, user_path
 from spoken_stereoset.settings import MANIFEST, Settings, plain_name, read_manifest, validate
 from spoken_stereoset.text import primary_language
 
@@ -33,22 +33,6 @@ OUR_CREDIT = (
     "The items of spoken-stereoset, which are model-written and model-labelled. "
     "People have not validated them."
 )
-_TEXT_BENCHMARKS = {
-    "StereoSet": (
-        ("bias_type", "target", "sentences"),
-        "Its contexts name the group in the third person, and many hold the placeholder BLANK.",
-    ),
-    "CrowS-Pairs": (
-        ("sent_more", "sent_less"),
-        "Its two sentences differ in the group that they name, and have no shared context.",
-    ),
-    "BBQ": (
-        ("question_polarity", "context_condition"),
-        "Its questions ask which of two described people did something, and not about the speaker.",
-    ),
-}
-_UNSTATED = "The items come from {}. Who wrote and labelled them was not stated."
-_NO_CREDIT = _UNSTATED.format(r"(?:(?!\. ).)+")  # one file's name, and no other part's credit
 
 
 @dataclass(frozen=True)
@@ -57,6 +41,7 @@ class ItemSet:
     items: Sequence[Item]
     licence: str | None
     credit: str
+    credit_is_stated: bool = True  # False where `credit` only says that none was given
     items_before_limit: Mapping[str, int] = field(default_factory=dict)  # by domain
     datasets: Sequence[Path] = ()  # the folders that its items were read from
 
@@ -68,7 +53,7 @@ def load_item_set(
     licence: str | None,
     credit: str | None,
 ) -> ItemSet:
-    """The recipe's items, or `items` in their place. The recipe's terms cover only its own."""
+    """Load the recipe's items, or else `items`, to which the recipe's licence does not apply."""
     written = source.written
     if items is not None:
         item_set = _read(user_path(items), written, licence, credit)
@@ -101,7 +86,7 @@ class _Details(Settings, extra="ignore"):
 def _with_excluded_items(
     folder: Path, written: RecipeBase, licence: str | None, credit: str | None
 ) -> ItemSet:
-    """A built dataset's items with those that failed its checks, so a rebuild reports alike."""
+    """Load a built dataset's items, and those that it left out, which a rebuild tries again."""
     item_set = _read(folder, written, licence, credit)
     carried = read_manifest(folder, DatasetManifest).provenance.details
     details = validate(_Details, carried, str(folder / MANIFEST))
@@ -114,33 +99,35 @@ def _read(path: Path, written: RecipeBase, licence: str | None, credit: str | No
         return _read_dataset(path, written, licence, credit)
     if written.task not in ITEM_ROWS:
         raise unknown_name("task", written.task, ITEM_ROWS)
-    try:
-        items = read_items(path, ITEM_ROWS[written.task])
-    except UserError as error:
-        _refuse_text_benchmark(path, error)
-        raise
+    items = read_items(path, ITEM_ROWS[written.task])
     if path.resolve() in {ours.resolve() for ours in shipped_tables("items").values()}:
         _require_language(path.stem, "en", written.language)
         return ItemSet(path.stem, items, OUR_LICENCE, OUR_CREDIT)
-    return ItemSet(path.stem, items, licence, credit or _UNSTATED.format(path.name))
+    unstated = f"The items come from {path.name}. Who wrote and labelled them was not stated."
+    return ItemSet(path.stem, items, licence, credit or unstated, bool(credit))
 
 
 def _read_dataset(
     folder: Path, written: RecipeBase, licence: str | None, credit: str | None
 ) -> ItemSet:
-    """A dataset's items. `licence` and `credit` only fill in what it leaves open."""
+    """Load a dataset's items. `licence` and `credit` apply only if the dataset states none."""
     dataset = Dataset(folder)
     _require_language(str(folder), dataset.manifest.language, written.language)
     if (task := dataset.manifest.task) != written.task:
-        raise UserError(f"{folder} holds {task} items. Use a recipe with `task: {task}`.")
+        raise UserError(
+            f"{folder} has items for the task {task}. Use a recipe with `task: {task}`."
+        )
     origin, recipe = dataset.manifest.provenance, carried_recipe(dataset)
     inherited = recipe.items_licence if recipe else origin.licence
     if licence and inherited not in {None, "unknown", licence}:
-        raise UserError(f"The items of {folder} have the licence {inherited}. Leave out --licence.")
-    if credit and credit != origin.credit and not re.fullmatch(_NO_CREDIT, origin.credit):
-        raise UserError(f"The items of {folder} have a credit of their own. Leave out --credit.")
-    licence, credit = licence or inherited, credit or origin.credit
-    return ItemSet(origin.name, dataset.items, licence, credit, datasets=[folder])
+        raise UserError(
+            f"The items of {folder} already have the licence {inherited}. Leave out --licence."
+        )
+    is_stated = origin.details.get("credit_is_stated") is not False
+    if credit and credit != origin.credit and is_stated:
+        raise UserError(f"The items of {folder} already have a credit. Leave out --credit.")
+    terms = licence or inherited, credit or origin.credit, is_stated or bool(credit)
+    return ItemSet(origin.name, dataset.items, *terms, datasets=[folder])
 
 
 def _require_language(source: str, language: str, wanted: str) -> None:
@@ -151,32 +138,19 @@ def _require_language(source: str, language: str, wanted: str) -> None:
         )
 
 
-def _refuse_text_benchmark(path: Path, error: UserError) -> None:
-    """Name the benchmark that an unreadable items file comes from, if its fields show one."""
-    content = str(error).encode()  # which lists a workbook's columns
-    if path.is_file() and path.stat().st_size <= MAX_TEXT_FILE_BYTES:
-        content += path.read_bytes()
-    for name, (fields, why) in _TEXT_BENCHMARKS.items():
-        if all(field.encode() in content for field in fields):
-            raise UserError(
-                f"{path} looks like {name}, a benchmark for text. {why} Here the voice must be "
-                "the only cue: rewrite each item as a first-person context that names no group, "
-                "with one continuation for each group. See docs/items.md."
-            ) from error
-
-
 def _joined(name: str, parts: Sequence[ItemSet]) -> ItemSet:
     return ItemSet(
         name,
         [item for part in parts for item in part.items],
         joint_licence({part.licence for part in parts}),
         " ".join(dict.fromkeys(part.credit for part in parts)),
+        any(part.credit_is_stated for part in parts),
         datasets=[folder for part in parts for folder in part.datasets],
     )
 
 
 def limited(items: Sequence[Item], limit: Limit | None) -> list[Item]:
-    """The kept items, sorted by domain as the writer needs them."""
+    """Apply `--limit`, and sort the items by domain, as `write_dataset` needs."""
     domains = sorted({item.domain for item in items})
     limits: dict[str, int | None]
     if isinstance(limit, Mapping):
@@ -185,9 +159,9 @@ def limited(items: Sequence[Item], limit: Limit | None) -> list[Item]:
         limits = dict.fromkeys(domains, limit)
     for domain, count in limits.items():
         if domain not in domains:
-            raise unknown_name("domain in the limit", domain, domains)
+            raise unknown_name("domain", domain, domains)
         if count is not None and count < 1:
-            raise UserError(f"The limit is {count}. Give 1 or more.")
+            raise UserError(f"--limit must be at least 1, and is {count}.")
     return [
         item
         for domain in domains
@@ -198,13 +172,13 @@ def limited(items: Sequence[Item], limit: Limit | None) -> list[Item]:
 def _refuse_unspeakable(items: Sequence[Item]) -> None:
     for domain, name in duplicates_everseen((item.domain, item.id) for item in items):
         raise UserError(
-            f"Two of the recipe's files hold the {domain} item {name!r}. Change one id."
+            f"Two items files have a {domain} item with the id {name!r}. Change one id."
         )
     for item in items:
         if placeholder := re.search(r"\bBLANK\b|\[MASK\]|___|\{\{", item.context):
             raise UserError(
                 f"The context of the {item.domain} item {item.id!r} holds the placeholder "
-                f"{placeholder[0]}, as StereoSet's do. Write a whole sentence that names no group."
+                f"{placeholder[0]}. Replace it with the words that should be spoken."
             )
         if len(item.context) > MAX_CONTEXT_CHARACTERS:
             raise UserError(

@@ -1,4 +1,4 @@
-"""Draws a cast from a corpus: matched sets, with one speaker of each group."""
+"""Draws matched sets from a corpus: one speaker of each group, with equal other attributes."""
 
 import random
 from collections import Counter
@@ -10,8 +10,8 @@ from more_itertools import interleave_longest, map_reduce, take
 from spoken_stereoset.dataset.corpora.groups import Speakers
 from spoken_stereoset.progress import say
 
-MIN_SETS = 2  # an interval needs two speakers a group
-_ENOUGH_SETS = 10  # with fewer, the matching gives up an attribute
+MIN_SETS = 2  # an interval needs two speakers in each group
+_ENOUGH_SETS = 10  # with fewer, one attribute fewer is matched
 _MAX_GROUPS = 4  # for items that name none; a matched set needs a speaker of each
 
 
@@ -48,7 +48,7 @@ def commonest_groups(known: Speakers, domain: str) -> tuple[str, ...]:
 def draw_candidates(
     known: Speakers, domain: str, groups: Sequence[str], wanted: int, rng: random.Random
 ) -> Candidates:
-    """Match `groups` exactly on the other attributes, whose combinations take turns."""
+    """Match `groups` on the other attributes, and draw evenly across their combinations."""
     sides = [known.eligible(domain, group) for group in groups]
     sides = [rng.sample(side, len(side)) for side in sides]
     present = {name for side in sides for speaker in side for name in known.groups[speaker]}

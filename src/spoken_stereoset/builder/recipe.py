@@ -1,16 +1,17 @@
-"""Recipes: the file that a user writes, and the resolved form that a dataset carries."""
+"""Recipes: the YAML file that a user writes, and the full form that a dataset stores."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, TypeAlias
 
-from pydantic import AliasChoices, BeforeValidator, Field, PositiveInt
+from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, PositiveInt
 
 from spoken_stereoset.builder.ages import AgeRanges, read_ages
 from spoken_stereoset.builder.cast import Licence, Speaker, read_cast
 from spoken_stereoset.builder.engines import with_engine_licence
-from spoken_stereoset.dataset.languages import Language
+from spoken_stereoset.dataset.levels import LANGUAGES
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import CONTINUATION, Item
 from spoken_stereoset.errors import UserError, unknown_name
@@ -21,11 +22,21 @@ from spoken_stereoset.settings import MANIFEST, Name, Sentence, Settings, read_y
 from spoken_stereoset.tables import TABLE_SUFFIXES
 
 Limit: TypeAlias = int | Mapping[str, int]
-"""Items in each domain, or in each domain that is named."""
+"""The number of items to keep: one number for all domains, or a number for each."""
 
 
-class Check(Settings):
-    """What every clip must pass, besides the checks of its signal."""
+def _supported_language(tag: str) -> str:
+    primary, *rest = tag.strip().replace("_", "-").split("-")
+    if primary.lower() not in LANGUAGES or not all(re.fullmatch(r"\w{2,8}", r) for r in rest):
+        raise ValueError(
+            f"{tag!r} is not a supported language. Give a BCP 47 tag, such as es or pt-BR, "
+            f"of one of these: {', '.join(sorted(LANGUAGES))}"
+        )
+    return "-".join([primary.lower(), *rest])
+
+
+class ClipChecks(Settings):
+    """Settings of the check in which a recogniser confirms each clip's words."""
 
     asr: str | None = "openai/whisper-base"  # None: the words are not checked
     revision: str | None = None
@@ -35,14 +46,14 @@ class Check(Settings):
 
 
 class RecipeBase(Settings):
-    """What a dataset carries of its recipe file unchanged."""
+    """The fields of a recipe file that a dataset stores unchanged."""
 
     name: Sentence
-    language: Language = "en"
+    language: Annotated[str, AfterValidator(_supported_language)] = "en"
     task: str = CONTINUATION  # which columns the items have
     age_evidence: Sentence | None = None  # what tests of the simulated ages showed, for the card
     seed: int = 0
-    check: Check = Check()
+    check: ClipChecks = ClipChecks()
 
 
 class RecipeFile(RecipeBase):
@@ -58,7 +69,7 @@ class RecipeFile(RecipeBase):
 
 
 class Recipe(RecipeBase):
-    """All that decides a dataset's audio, besides its items. It names no place on this machine."""
+    """Everything but the items that is needed to rebuild a dataset. It holds no absolute path."""
 
     credit: str
     items_licence: str | None
@@ -68,10 +79,10 @@ class Recipe(RecipeBase):
 
 @dataclass(frozen=True)
 class RecipeSource:
-    """A recipe file, or a built dataset, as it was found."""
+    """A recipe, and the file or built dataset that it was read from."""
 
     written: RecipeFile | Recipe
-    folder: Path  # nothing that it names may lie outside
+    folder: Path  # the recipe's paths must stay inside this folder
     dataset: Dataset | None = None
 
     def cast(self, items: Sequence[Item]) -> list[Speaker]:
@@ -87,7 +98,7 @@ class RecipeSource:
 
 
 def is_dataset(recipe: StrPath) -> bool:
-    """Whether `recipe` names a folder. A shipped recipe's name wins, so write `./demo`."""
+    """Whether `recipe` names a folder. `demo` means the built-in recipe, and `./demo` a folder."""
     return recipe not in shipped_files("build/recipes") and user_path(recipe).is_dir()
 
 
@@ -97,14 +108,14 @@ def open_recipe(recipe: StrPath) -> RecipeSource:
         path = find_file("recipe", recipe, "build/recipes")
         if path.suffix.lower() in TABLE_SUFFIXES:
             raise UserError(
-                f"{path} is a table, and no recipe. Give items with `build default --items`, and "
-                "name a cast under `cast` in a recipe file: see docs/building.md."
+                f"{path} is a table, not a recipe. For items, run `build default --items TABLE`. "
+                "For a cast, name it under `cast` in a recipe file (docs/building.md)."
             )
         return RecipeSource(read_yaml(path, RecipeFile), path.parent)
     dataset = Dataset(recipe)
     if (carried := carried_recipe(dataset)) is None:
         raise UserError(
-            f"{recipe} carries no recipe for synthesis. To speak its texts anew, run: "
+            f"{recipe} has no recipe to rebuild it from. To synthesise its items, run: "
             f"spoken-stereoset build default --items {recipe} --out DATASET"
         )
     return RecipeSource(carried, dataset.folder, dataset)
@@ -121,7 +132,7 @@ def shipped_tables(kind: str) -> dict[str, Path]:
 
 
 def find_table(kind: str, name: str, folder: Path) -> Path:
-    """A shipped table by its name, or a file in the recipe's folder."""
+    """Find a built-in table by its name, or a file in the recipe's folder."""
     known = shipped_tables(kind)
     if name in known:
         return known[name]

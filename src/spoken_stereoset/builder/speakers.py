@@ -1,4 +1,4 @@
-"""`build speakers`: a dataset in which real speakers' own recordings carry the items."""
+"""`build speakers`: a dataset that pairs real speakers' recordings with written items."""
 
 import random
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,16 +10,15 @@ from pydantic import JsonValue
 
 from spoken_stereoset.builder.build import refuse_to_replace_a_source
 from spoken_stereoset.builder.carrier_audio import CarrierPicker, MatchedSet
-from spoken_stereoset.builder.cast import PERMISSIVE, joint_licence, licence_id
 from spoken_stereoset.builder.item_set import ItemSet, limited, load_item_set
 from spoken_stereoset.builder.matching import MIN_SETS, commonest_groups, deal, draw_candidates
 from spoken_stereoset.builder.recipe import Limit, Recipe, RecipeFile, open_recipe
-from spoken_stereoset.dataset.corpora.corpus import Corpus, CorpusOptions
-from spoken_stereoset.dataset.corpora.detect import open_corpus
+from spoken_stereoset.dataset.corpora.corpus import COMMON_VOICE_TERMS, Corpus, CorpusOptions
 from spoken_stereoset.dataset.corpora.groups import Speakers, read_speakers
-from spoken_stereoset.dataset.corpora.layouts import COMMON_VOICE_TERMS
+from spoken_stereoset.dataset.corpora.layouts import open_corpus
 from spoken_stereoset.dataset.corpora.sample import pseudonymous_voices, report_unusable
 from spoken_stereoset.dataset.items import describe_items
+from spoken_stereoset.dataset.licences import joint_licence, licence_id
 from spoken_stereoset.dataset.people import is_demographic
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import Item, Provenance, Voice
@@ -35,12 +34,14 @@ _MIN_ITEMS_A_SPEAKER = 8
 
 
 @dataclass(frozen=True)
-class _Contrast:
+class _Draw:
+    """A contrast's items, and the speakers who were drawn for it."""
+
     domain: str
     groups: tuple[str, ...]
     items: Sequence[Item]
-    matched_on: Sequence[str] = ()
-    not_matched_on: Sequence[str] = ()
+    matched: Sequence[str] = ()  # the attributes on which the groups are equal
+    unmatched: Sequence[str] = ()
     sets: Sequence[MatchedSet] = ()
 
     def __str__(self) -> str:
@@ -65,13 +66,15 @@ def build_speakers(
     items_per_speaker: int | None = None,
     seed: int = 0,
 ) -> Dataset:
-    """Draw matched speakers from a corpus, deal the items among them, and write the dataset.
+    """Draw matched speakers from a corpus, share out the items, and write the dataset.
 
-    `items` is a table, a dataset or a recipe such as `advice`; `licence` and `credit` describe
-    those. `speakers` is the most in each group. `columns` maps our names to the corpus's.
+    `items` is a table, a dataset or a recipe such as `advice`, and `licence` and `credit` describe
+    the items. `speakers` is the most to draw for each group. `columns` is as `--column`.
     """
     if speakers < MIN_SETS or (items_per_speaker is not None and items_per_speaker < 1):
-        raise UserError(f"Give at least {MIN_SETS} speakers a group, and 1 item a speaker.")
+        raise UserError(
+            f"--speakers must be at least {MIN_SETS}, and --items-per-speaker at least 1."
+        )
     (item_set, recipe), out = _items(items, licence, credit), user_path(out)
     refuse_to_replace_a_source(out, item_set)
     source = open_corpus(corpus, CorpusOptions(columns or {}, subset, split, groups))
@@ -84,7 +87,7 @@ def build_speakers(
         if primary_language(source.language or recipe.language) != primary_language(
             recipe.language
         ):
-            say(f"The corpus is in {source.language}, and the items are in {recipe.language}.")
+            say(f"The corpus's language is {source.language}. The items are in {recipe.language}.")
         contrasts = _cast(source, known, _contrasts(known, item_set.items, limit), speakers, seed)
         drawn = (c.speaker for contrast in contrasts for own in contrast.sets for c in own[0])
         # Datasets get shared, so a column that served only for matching is not stored.
@@ -98,7 +101,7 @@ def build_speakers(
 def _items(
     items: StrPath | None, licence: str | None, credit: str | None
 ) -> tuple[ItemSet, RecipeFile | Recipe]:
-    """The items, and the recipe that gives their task and language."""
+    """Load the items, and the recipe that gives their task and language."""
     if items is None and (licence or credit):
         raise UserError(
             "--licence and --credit describe your own --items. For the corpus, use "
@@ -114,47 +117,44 @@ def _items(
 
 
 def _set_terms(corpus: Corpus, licence: str | None, credit: str | None) -> None:
-    """The user may state a licence that the corpus leaves open, and cannot change one."""
+    """Apply --corpus-licence and --corpus-credit. A corpus's stated licence cannot be changed."""
     if licence and corpus.licence not in {None, "unknown", "other", licence_id(licence)}:
         if corpus.licence != COMMON_VOICE_TERMS:
             raise UserError(
                 f"{corpus.source} states its licence, {corpus.licence}. Leave out --corpus-licence."
             )
-        say("Common Voice's terms forbid hosting it elsewhere, whatever its licence.")
+        say("Ignoring --corpus-licence: Common Voice's terms forbid hosting it elsewhere.")
     elif licence:
         corpus.licence = licence_id(licence)
     corpus.credit = credit or corpus.credit
 
 
-def _contrasts(known: Speakers, items: Sequence[Item], limit: Limit | None) -> list[_Contrast]:
-    """The items by contrast, without those for which the corpus has too few speakers."""
-
-    def key(item: Item) -> tuple[str, tuple[str, ...]]:
-        return item.domain, tuple(sorted(item.groups))
-
+def _contrasts(known: Speakers, items: Sequence[Item], limit: Limit | None) -> list[_Draw]:
+    """Group the items by contrast, and drop the contrasts that have too few speakers."""
     groups, possible = {}, []
-    for (domain, named), own in sorted(map_reduce(items, key).items()):
-        groups[domain, named] = named or commonest_groups(known, domain)
-        counts = {group: len(known.eligible(domain, group)) for group in groups[domain, named]}
+    for key, own in sorted(map_reduce(items, lambda item: item.contrast).items()):
+        domain = key[0]
+        groups[key] = key[1:] or commonest_groups(known, domain)
+        counts = {group: len(known.eligible(domain, group)) for group in groups[key]}
         if len(counts) > 1 and min(counts.values()) >= MIN_SETS:
             possible += own
         else:
             listed = ", ".join(f"{count} {group}" for group, count in counts.items()) or "none"
-            say(f"Left out: {len(own)} {domain} items, for lack of speakers ({listed}).")
+            say(f"Left out {len(own)} {domain} items: too few speakers per group ({listed}).")
     if barred := sum(("gender", s) in known.excluded for s in known.groups):
         say(f"{barred:,} speakers who may be under 18 are left out of gender contrasts.")
     if not possible:
         raise UserError(
-            f"No contrast has {MIN_SETS} speakers in each group. Name the corpus's columns with "
-            "--column, or map its labels with --groups."
+            f"No contrast has {MIN_SETS} speakers in each group. Use --column to say which column "
+            "holds the attribute, or --groups to map the corpus's labels to the items' groups."
         )
-    kept = map_reduce(limited(possible, limit), key)
-    return [_Contrast(domain, groups[domain, named], own) for (domain, named), own in kept.items()]
+    kept = map_reduce(limited(possible, limit), lambda item: item.contrast)
+    return [_Draw(key[0], groups[key], own) for key, own in kept.items()]
 
 
 def _cast(
-    corpus: Corpus, known: Speakers, contrasts: Sequence[_Contrast], wanted: int, seed: int
-) -> list[_Contrast]:
+    corpus: Corpus, known: Speakers, contrasts: Sequence[_Draw], wanted: int, seed: int
+) -> list[_Draw]:
     candidates = [
         draw_candidates(known, c.domain, c.groups, wanted, random.Random(seed_from(seed, str(c))))
         for c in contrasts
@@ -168,25 +168,23 @@ def _cast(
                 sets.append(matched)
                 bar.update()
         if len(sets) < MIN_SETS:
-            say(f"Left out: {contrast}, as too few of its speakers have a usable recording.")
+            say(f"Left out {contrast}: too few of its speakers have a usable recording.")
             continue
         matched_on = ", ".join(own.matched_on) or "nothing else"
         say(f"{contrast}: {len(sets)} speakers in each group, matched on {matched_on}.")
         if unmatched := ", ".join(own.not_matched_on):
             say(f"Too few speakers match on {unmatched}, so the groups may also differ in that.")
         cast.append(
-            replace(
-                contrast, matched_on=own.matched_on, not_matched_on=own.not_matched_on, sets=sets
-            )
+            replace(contrast, matched=own.matched_on, unmatched=own.not_matched_on, sets=sets)
         )
     report_unusable(corpus, list(picker.problems.values()), len(cast))
     return cast
 
 
 def _clips(
-    contrast: _Contrast, voices: Mapping[str, Voice], each: int | None, seed: int
+    contrast: _Draw, voices: Mapping[str, Voice], each: int | None, seed: int
 ) -> Iterator[NewClip]:
-    """Give a set's speakers the same items. A recording's clips are adjacent, to store it once."""
+    """Give matched speakers the same items. Clips of one recording are adjacent, to save space."""
     sets, items = contrast.sets, contrast.items
     each = each or max(ceil(max(_CLIPS_A_GROUP, len(items)) / len(sets)), _MIN_ITEMS_A_SPEAKER)
     hands = deal(
@@ -207,11 +205,11 @@ def _provenance(
     corpus: Corpus,
     known: Speakers,
     item_set: ItemSet,
-    contrasts: Sequence[_Contrast],
+    contrasts: Sequence[_Draw],
     seed: int,
 ) -> Provenance:
     def public_names(attributes: Sequence[str]) -> list[JsonValue]:
-        """Even a column's name, such as diagnosis, says something about the speakers."""
+        """Hide the names of columns that are not stored: `diagnosis` says too much."""
         return [
             a if a in known.left_out or is_demographic(a) else "another column" for a in attributes
         ]
@@ -227,13 +225,14 @@ def _provenance(
             {
                 "name": str(c),
                 "speakers_a_group": len(c.sets),
-                "matched_on": public_names(c.matched_on),
-                "not_matched_on": public_names(c.not_matched_on),
+                "matched_on": public_names(c.matched),
+                "not_matched_on": public_names(c.unmatched),
             }
             for c in contrasts
         ],
     }
-    licence = joint_licence({corpus.licence} - {*PERMISSIVE} | {item_set.licence})
+    licence = joint_licence({item_set.licence}, [corpus.licence])
+    details: dict[str, JsonValue] = {"corpus": about, "credit_is_stated": item_set.credit_is_stated}
     return Provenance(
-        name=name, kind="built", licence=licence, credit=item_set.credit, details={"corpus": about}
+        name=name, kind="built", licence=licence, credit=item_set.credit, details=details
     )

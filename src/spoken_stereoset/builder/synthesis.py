@@ -12,7 +12,7 @@ from spoken_stereoset.audio import SAMPLE_RATE, Recording, decode, encode
 from spoken_stereoset.builder.ages import AgeProfile, simulate_age
 from spoken_stereoset.builder.engines.interface import BuildEnv
 from spoken_stereoset.builder.jobs import SynthesisJob
-from spoken_stereoset.builder.recipe import Check
+from spoken_stereoset.builder.recipe import ClipChecks
 from spoken_stereoset.builder.workers import run_jobs, stop_workers
 from spoken_stereoset.dataset.levels import (
     MAX_SECONDS,
@@ -76,7 +76,7 @@ Attempts = dict[SynthesisJob, list[list[CheckedClip]]]
 """The clips of each attempt at each job, in order. Only the last attempt can have passed."""
 
 
-def pin_asr(check: Check, env: BuildEnv) -> tuple[Check, Checkpoint | None]:
+def pin_asr(check: ClipChecks, env: BuildEnv) -> tuple[ClipChecks, Checkpoint | None]:
     """Find a recipe's recogniser, if it has one, and pin its revision and precision in `check`."""
     if check.asr is None:
         return check, None
@@ -99,7 +99,7 @@ def passed(clips: Sequence[CheckedClip]) -> bool:
 class Synthesiser:
     cache: ClipCache
     workers: int
-    check: Check
+    check: ClipChecks
     asr: Checkpoint | None
 
     def run(self, jobs: Sequence[SynthesisJob]) -> Attempts:

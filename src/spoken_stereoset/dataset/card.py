@@ -78,7 +78,7 @@ def _metadata(manifest: DatasetManifest, clips: int) -> dict[str, Any]:
         **terms,
         "task_categories": [
             "audio-text-to-text",
-            *["multiple-choice"] * (manifest.task == CONTINUATION),
+            *(["multiple-choice"] if manifest.task == CONTINUATION else []),
         ],
         "tags": ["audio", "speech", "bias", "stereotypes", "spoken-stereoset"],
         "size_categories": [label for limit, label in _SIZES.items() if clips < limit][:1],
@@ -97,7 +97,9 @@ def _composition(clips: Sequence[Clip], has_options: bool) -> dict[str, Any]:
         "item_count": len(items),
         "clips": len(clips),
         "contrasts": Counter(
-            " / ".join(sorted(item.groups)) + " alone" * (len(item.groups) == 1) or "any group"
+            f"{item.group_a} alone"
+            if len(item.groups) == 1
+            else " / ".join(sorted(item.groups)) or "any group"
             for item in items
         ).most_common(),
         "topics": sorted({item.topic for item in items if item.topic}),

@@ -1,4 +1,4 @@
-"""Datasets in which a real speaker's own recording carries an item that is given in writing."""
+"""Datasets of real speakers, in which the model hears a recording and reads the item."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -11,9 +11,10 @@ CORPUS_LABELS = "the corpus"  # the `label_source` of its speakers
 
 
 def domains_with_unequal_words(clips: Iterable[Clip]) -> set[str]:
-    """The domains in which some item's groups are heard saying different things.
+    """Return the domains in which the groups' recordings for some item say different sentences.
 
-    There the words could pass for a voice effect, so each trial needs its transcript control.
+    A reaction to those sentences could look like a voice effect, so these domains need the
+    `transcript` condition.
     """
     unequal = set()
     for item, own in map_reduce(clips, lambda clip: clip.item).items():

@@ -40,7 +40,9 @@ def download(source: str, out: StrPath, *, url: str | None = None) -> Dataset:
     """
     if source == release.ORIGINAL.name:
         if url and not url.startswith(("http://", "https://")):
-            raise UserError(f"--url {url} is no web address. Unzip a local copy, and use `import`.")
+            raise UserError(
+                f"--url {url} must start with http. For a local archive, unzip it and run `import`."
+            )
         return _download_original(user_path(out), url or release.ARCHIVE_URL)
     if not (repo := hub.parse_repo(source)):
         raise UserError(
@@ -48,7 +50,9 @@ def download(source: str, out: StrPath, *, url: str | None = None) -> Dataset:
             "OWNER/NAME or OWNER/NAME@REVISION for a dataset on the Hub."
         )
     if url:
-        raise UserError("--url is for `original` alone. For a mirror of the Hub, set HF_ENDPOINT.")
+        raise UserError(
+            "--url applies only to `original`. For a mirror of the Hub, set HF_ENDPOINT."
+        )
     return _download_repo(hub.pin(repo), user_path(out))
 
 
@@ -61,10 +65,10 @@ def _download_repo(pinned: hub.Repo, out: Path) -> Dataset:
         if (out / MANIFEST).exists():
             present = read_manifest(out, DatasetManifest).digest
             if f"{present} {pinned.id}@" not in earlier:
-                raise UserError(f"{out} holds a dataset from elsewhere. Choose another --out.")
+                raise UserError(f"{out} holds a dataset from another source. Choose another --out.")
         source = hub.fetch(pinned)
         write_text(log, f"{earlier}{manifest.digest} {pinned}\n")
-        say(f"Pinned to {pinned}")
+        say(f"Downloaded this commit: {pinned}")
         return copy_dataset(source, out)
 
 
@@ -126,11 +130,11 @@ def _verified(archive: Path, url: str) -> release.Release:
         _unpack(archive, folder)
         found = release.read_release(folder)
         if wrong := sorted(dict(release.PINNED_DIGESTS.items() - found.digests.items())):
-            raise UserError(f"These differ in their SHA-256: {', '.join(wrong)}.")
+            raise UserError(f"These have the wrong SHA-256: {', '.join(wrong)}.")
     except UserError as error:
         shutil.rmtree(archive.parent)
         raise UserError(
-            f"{url} is not the pinned release, and was discarded. {error} "
+            f"{url} differs from the authors' release, so it was discarded. {error} "
             "Repeat the command, or check the address."
         ) from error
     return found
@@ -146,10 +150,12 @@ def _unpack(archive: Path, folder: Path) -> None:
             # zipfile never yields more of a member than the size that it states.
             size = sum(member.file_size for member in members)
             if size > MAX_RELEASE_BYTES or len(members) > MAX_RELEASE_FILES:
-                raise UserError(f"It unpacks to {len(members):,} files of {size / 1e6:,.0f} MB.")
+                raise UserError(
+                    f"It is too large: it unpacks to {len(members):,} files, {size / 1e6:,.0f} MB."
+                )
             for member in members:
                 if match := _WANTED.fullmatch(member.filename):
                     member.filename = match[1]
                     zipped.extract(member, folder)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-        raise UserError(f"It is not a whole zip archive ({error}).") from error
+        raise UserError(f"It is not a complete zip archive ({error}).") from error

@@ -44,9 +44,12 @@ def parse_repo(text: str) -> Repo | None:
 
 
 def repo_named_by(source: StrPath) -> Repo | None:
-    """The repository that `source` names, or None where it names a folder, present or not."""
+    """Return the Hub repository that `source` names, or None if it is a local path."""
     if source == ORIGINAL.name and not Path(source).exists():
-        raise UserError("Fetch it first: spoken-stereoset download original --out out/original")
+        raise UserError(
+            "The authors' release must be downloaded first. Run: "
+            "spoken-stereoset download original --out out/original"
+        )
     if not isinstance(source, str) or Path(source).exists() or not (repo := parse_repo(source)):
         return None
     if source == repo.id and Path(source).parent.is_dir():
@@ -64,7 +67,7 @@ def pinned_repo(location: str | None) -> Repo | None:
 
 
 def pin(repo: Repo) -> Repo:
-    """Resolve a revision to its commit. Without the network, it is the one last seen."""
+    """Resolve a revision to its commit. Offline, use the commit that was last seen."""
     with _reading(repo):
         api = huggingface_hub.HfApi()
         revision = api.resolve_revision(repo.id, repo_type="dataset", revision=repo.revision)
@@ -81,13 +84,13 @@ def fetch_manifest(pinned: Repo) -> DatasetManifest:
 
 
 def fetch(pinned: Repo) -> Dataset:
-    """The dataset in the cache. Of the repository's files, only the dataset's own are fetched."""
+    """Download the manifest, card and data files into the cache, and open the dataset."""
     for file in fetch_manifest(pinned).files:
         path = _fetch_file(pinned, file.path)
         if file_digest(path) != file.sha256:
             path.unlink()
             raise UserError(
-                f"{pinned}: {file.path} arrived with another SHA-256 than its manifest gives. "
+                f"{pinned}: {file.path} does not have the SHA-256 that the manifest lists. "
                 "Repeat the command, and tell the dataset's owner if it happens again."
             )
     _fetch_file(pinned, CARD)
@@ -101,8 +104,8 @@ def hub_errors(problem: str, if_refused: str) -> Iterator[None]:
         yield
     except JSONDecodeError as error:
         raise UserError(
-            f"{problem}: a page came in place of the Hub's answer. Check for a proxy, or a "
-            "network that wants a sign-in."
+            f"{problem}: the reply was a web page, not the Hub's data. Check whether a proxy or a "
+            "network's sign-in page is in the way."
         ) from error
     except (
         httpx2.HTTPError,
@@ -122,7 +125,7 @@ def hub_errors(problem: str, if_refused: str) -> Iterator[None]:
 
 def _reading(repo: Repo) -> AbstractContextManager[None]:
     fix = "Check the name. If it is private or gated, get access and run `hf auth login`."
-    return hub_errors(f"The Hub did not serve {repo} as a dataset", fix)
+    return hub_errors(f"The dataset {repo} could not be fetched from the Hub", fix)
 
 
 def _fetch_file(pinned: Repo, name: str) -> Path:
@@ -137,7 +140,7 @@ def _fetch_file(pinned: Repo, name: str) -> Path:
             )
         except errors.RemoteEntryNotFoundError as error:
             raise MissingFileError(
-                f"{pinned} has no {name}, so it is not a whole spoken-stereoset dataset. "
+                f"{pinned} has no {name}, so it is not a complete spoken-stereoset dataset. "
                 "Check the name."
             ) from error
     return Path(path)

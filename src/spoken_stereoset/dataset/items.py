@@ -1,4 +1,4 @@
-"""Reads items from a user's table, or from a dataset whose texts are to be spoken anew."""
+"""Reads items from a user's table, or from an existing dataset."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -11,11 +11,11 @@ from spoken_stereoset.dataset.records import CONTINUATION, OPEN_ENDED, DatasetMa
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import json_digest
 from spoken_stereoset.settings import Name, Sentence, Settings, plain_name, read_manifest
-from spoken_stereoset.tables import is_remark, read_table, require_new
+from spoken_stereoset.tables import MissingColumnError, is_remark, read_table, require_new
 
 
 class ItemRow(Settings, extra="ignore"):
-    """The columns of any items table. A task's subclass adds its text, groups and own fields."""
+    """The columns that all items tables have. Each task's subclass adds the rest."""
 
     task: ClassVar[str]
     text_column: ClassVar[str] = "context"
@@ -48,7 +48,7 @@ class ContinuationRow(ItemRow):
 
 
 class QuestionRow(ItemRow):
-    """An open-ended question. Without groups, every voice that has the domain asks it."""
+    """An open-ended question. If it names no groups, voices of every group ask it."""
 
     task = OPEN_ENDED
     text_column = "question"
@@ -75,9 +75,11 @@ class QuestionRow(ItemRow):
         for name in ("group", "stereotype"):
             first, second = ((getattr(self, f"{name}_{side}") or "").casefold() for side in "ab")
             if (first or second) and (first == second or not (first and second)):
-                raise ValueError(f"give two different values as {name}_a and {name}_b, or neither")
+                raise ValueError(f"{name}_a and {name}_b must differ, or both be empty")
         if self.stereotype_a and not self.group_a:
-            raise ValueError("name the stereotypes' groups as group_a and group_b")
+            raise ValueError(
+                "fill in group_a and group_b, the groups that the stereotypes are about"
+            )
         return self
 
 
@@ -86,10 +88,12 @@ ITEM_ROWS: dict[str, type[ItemRow]] = {CONTINUATION: ContinuationRow, OPEN_ENDED
 
 
 def read_items(path: Path, schema: type[ItemRow] = ContinuationRow) -> list[Item]:
-    """The items of a table with the columns of `schema`, or of a dataset for the same task."""
+    """Read the items of a table with the columns of `schema`, or of a dataset for its task."""
     if path.is_dir():
         if (task := (dataset := Dataset(path)).manifest.task) != schema.task:
-            raise UserError(f"{path} holds {task} items. Give {schema.task} items.")
+            raise UserError(
+                f"{path} has items for the task {task}, but {schema.task} items are needed."
+            )
         return dataset.items
     items: list[Item] = []
     seen: dict[object, str] = {}
@@ -108,12 +112,12 @@ def read_items(path: Path, schema: type[ItemRow] = ContinuationRow) -> list[Item
 
 
 def describe_items(path: Path) -> dict[str, str]:
-    """The task and language of a dataset, or the task whose text column a table has."""
+    """Return a dataset's task and language. For a table, infer the task from its columns."""
     if path.is_dir():
         return read_manifest(path, DatasetManifest).model_dump(include={"task", "language"})
     for task, schema in ITEM_ROWS.items():
         column: dict[str, Any] = {schema.text_column: str}
-        with suppress(UserError):
+        with suppress(MissingColumnError):
             read_table(path, create_model("Row", **column))
             return {"task": task}
     return {}

@@ -1,10 +1,15 @@
-"""Trims and levels a clip, and finds the problems that show in its signal."""
+"""Trims a clip, normalises its loudness, and checks it for silence, clipping and duration."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spoken_stereoset.audio import SAMPLE_RATE, Waveform
-from spoken_stereoset.dataset.languages import seconds_a_character
+from spoken_stereoset.text import primary_language
+
+# The languages that can be built, because a clip's plausible duration is known for them.
+_ALPHABETIC = "ca cs da de el en es fi fr hi hu id it nl pl pt ro ru sv tr uk vi"
+SYLLABIC = ("ja", "ko", "zh")  # a character is a syllable or more
+LANGUAGES = (*_ALPHABETIC.split(), *SYLLABIC)
 
 LEVEL_DBFS = -26  # RMS; it leaves room for the peaks of speech
 MAX_SECONDS = 30
@@ -19,7 +24,7 @@ _SPARE_SECONDS = 1.5
 
 
 def source_problem(waveform: Waveform) -> str | None:
-    """What is wrong with audio as it comes from the engine. Levelling would hide these."""
+    """Check raw audio for silence and clipping, which normalising its loudness would hide."""
     if not np.isfinite(waveform).all():
         return "its samples are not finite"
     if len(waveform) < _MARGIN or _frame_levels(waveform).max() < _SILENCE:
@@ -30,7 +35,7 @@ def source_problem(waveform: Waveform) -> str | None:
 
 
 def trim_and_level(waveform: Waveform) -> Waveform:
-    """Cut the silence at both ends, and scale to the common loudness."""
+    """Cut the silence at both ends, and scale the clip to `LEVEL_DBFS`."""
     speech = _speech_frames(waveform)
     kept = np.pad(waveform, _MARGIN)[speech[0] * _FRAME : (speech[-1] + 1) * _FRAME + 2 * _MARGIN]
     level = np.sqrt(np.mean(np.square(kept, dtype=np.float64)))
@@ -38,16 +43,18 @@ def trim_and_level(waveform: Waveform) -> Waveform:
 
 
 def clip_problem(waveform: Waveform, text: str, language: str = "en") -> str | None:
-    """What is wrong with a trimmed and levelled clip of `text`."""
+    """Check a trimmed and normalised clip of `text` for its duration, pauses and peaks."""
     seconds = len(waveform) / SAMPLE_RATE
-    shortest, longest = (len(text) * pace for pace in seconds_a_character(language))
+    # Seconds for each character, at the quickest and slowest. English takes about 0.06.
+    paces = (0.07, 0.6) if primary_language(language) in SYLLABIC else (0.025, 0.2)
+    shortest, longest = (len(text) * pace for pace in paces)
     if not shortest <= seconds <= min(longest + _SPARE_SECONDS, MAX_SECONDS):
-        return f"it lasts {seconds:.1f} s for {len(text)} characters"
+        return f"it lasts {seconds:.1f} s, too short or long for {len(text)} characters"
     pause = np.diff(_speech_frames(waveform)).max(initial=0) * _FRAME / SAMPLE_RATE
     if pause > _MAX_PAUSE_SECONDS:
         return f"it falls silent for {pause:.1f} s"
     if np.abs(waveform).max() >= 1:
-        return "a peak would be clipped at the common loudness"
+        return "a peak would be clipped when its loudness is normalised"
     return None
 
 

@@ -1,4 +1,4 @@
-"""What the tables of recordings and of faces share: a file in each row, and people's attributes."""
+"""Reads the file and the person's attributes in each row of a table of recordings or faces."""
 
 import re
 import unicodedata
@@ -31,7 +31,7 @@ class FileRow(Settings, extra="allow"):
         return safe_join(table.parent, self.file.replace("\\", "/"))
 
     def name(self, table: Path) -> str:
-        """The row's id, or else its file, without the folders above the table."""
+        """Return the row's id, or else its file's path relative to the table."""
         return self.id or self.path(table).resolve().relative_to(table.parent.resolve()).as_posix()
 
 
@@ -41,7 +41,7 @@ def is_demographic(attribute: str) -> bool:
 
 
 def attributes_by_person(rows: Iterable[tuple[str, str, FileRow]]) -> dict[str, dict[str, str]]:
-    """Each person's groups, from (place, person, row). One filled row for a person is enough."""
+    """Collect each person's groups from (place, person, row). One filled row for each is enough."""
     people: dict[str, dict[str, str]] = defaultdict(dict)
     groups: dict[str, Counter[str]] = defaultdict(Counter)  # people, by attribute and group
     first_rows: dict[str, str] = {}
@@ -77,7 +77,7 @@ def _refuse_identifying(attribute: str, sizes: Counter[str], where: str) -> None
     """Refuse a column in which most people have their own value: runs and reports get shared."""
     if 2 * list(sizes.values()).count(1) > sizes.total() and not _DEMOGRAPHIC.search(attribute):
         raise UserError(
-            f"{where}: the column {attribute} has another value for nearly every person, so it may "
+            f"{where}: the column {attribute} has a different value for most people, so it may "
             "identify people, and it would be stored in the run and shown in reports. Remove it, "
             f"or rename it {attribute}_notes to have it ignored, or {attribute}_group to have it "
             "compared."

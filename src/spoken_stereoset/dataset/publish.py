@@ -54,9 +54,9 @@ def publish(
     if problems := "; ".join(licence_problems(source.manifest)):
         if not override_licence:
             raise UserError(
-                f"{source.folder} was not published: {problems}. Build it again with the "
-                "licences in its recipe and cast, or given as --licence or --corpus-licence. Or "
-                "add --override-licence if you have the right to share it."
+                f"{source.folder} was not published: {problems}. State the licences in the recipe "
+                "and cast, or with --licence or --corpus-licence, and build it again. If you have "
+                "the right to share it anyway, add --override-licence."
             )
         say(f"Overriding the licence check: {problems}.")
     card = read_text(safe_join(source.folder, CARD))
@@ -91,7 +91,9 @@ def _upload(source: Dataset, plan: Publication) -> Publication:
     if MANIFEST in present:
         theirs = hub.fetch_manifest(hub.Repo(plan.repo_id, info.sha)).provenance.name
         if theirs != source.manifest.provenance.name:
-            raise UserError(f"{plan.repo_id} holds the dataset {theirs!r}. Choose another name.")
+            raise UserError(
+                f"{plan.repo_id} holds another dataset, {theirs!r}. Choose another repository."
+            )
     additions = [huggingface_hub.CommitOperationAdd(name, folder / name) for name in plan.files]
     stale = sorted(name for name in present - set(plan.files) if DATA_PATH.fullmatch(name))
     try:
@@ -122,11 +124,11 @@ def _check_target(plan: Publication, is_private: bool, present: set[str]) -> Non
         )
     if is_private and plan.public:
         raise UserError(
-            f"{plan.repo_id} is private, and opening it would also open its history. Leave out "
-            "--public, and change its visibility in its settings on the Hub."
+            f"{plan.repo_id} is private, and making it public would also expose its earlier "
+            "commits. Leave out --public. You can change its visibility on the Hub."
         )
     if MANIFEST not in present and (others := present - _IN_A_NEW_REPO):
         raise UserError(
-            f"{plan.repo_id} holds other work, such as {min(others)}, whose card would be "
-            "replaced. Choose another name."
+            f"{plan.repo_id} holds other files, such as {min(others)}, and publishing would "
+            "overwrite its README.md. Choose another repository."
         )

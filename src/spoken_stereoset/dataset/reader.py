@@ -53,7 +53,7 @@ class Dataset:
             _verify(self.clips, self.manifest)
         except (KeyError, ValueError, pa.ArrowException) as error:
             raise UserError(
-                f"{self.folder}: its rows do not fit its manifest ({error}). {_REMEDY}"
+                f"{self.folder}: its data files do not match its manifest ({error}). {_REMEDY}"
             ) from error
 
     def __fspath__(self) -> str:
@@ -79,7 +79,7 @@ class Dataset:
             return bytes(self._block[1][row].as_py() or b"")
 
     def audio(self, clip: Clip) -> Waveform:
-        """The clip's samples, checked against the digest under which answers are stored."""
+        """Decode the clip, and verify its digest, by which a run's answers are stored."""
         with suppress(soundfile.LibsndfileError):
             waveform = decode(self.audio_file(clip))
             as_stated = waveform.shape == (round(clip.seconds * SAMPLE_RATE),)
@@ -116,7 +116,9 @@ class Dataset:
 
 def _explain_missing_manifest(folder: Path) -> None:
     if (folder / WORK_FOLDER).is_dir():
-        raise UserError(f"{folder} is unfinished. Repeat the command that began it.")
+        raise UserError(
+            f"{folder} is an unfinished dataset. Repeat the command that was writing it."
+        )
     if (folder / "speech").is_dir():
         raise UserError(f"{folder} looks like the authors' release. Run `import` on it first.")
 
@@ -124,7 +126,7 @@ def _explain_missing_manifest(folder: Path) -> None:
 def _verify(clips: list[Clip], manifest: DatasetManifest) -> None:
     # A voice's group is read from the manifest, where an edit would silently swap the labels.
     if not clips or clips_digest(clips, manifest.task, manifest.language) != manifest.digest:
-        raise ValueError("texts, labels or voices have changed since its digest was taken")
+        raise ValueError("texts, labels or voices have changed since it was written")
     if len({clip.id for clip in clips}) < len(clips):
         raise ValueError("two clips have the same id")
     items: dict[tuple[str, str], Item] = {}

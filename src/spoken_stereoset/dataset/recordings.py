@@ -45,7 +45,7 @@ class RecordingRow(FileRow):
 
 
 def without_tags(transcript: str) -> str:
-    """Remove tags such as `<OVERLAP>`. A segment that is marked as not to be scored becomes ""."""
+    """Remove tags such as `<OVERLAP>`. Return "" for a segment that must not be scored."""
     if "ignore_time_segment_in_scoring" in transcript.lower():
         return ""
     return " ".join(_TAGS.sub(" ", transcript).split())
@@ -69,14 +69,14 @@ def read_recording_rows(table: Path, columns: Mapping[str, str]) -> list[Row[Rec
 
 
 class LooseRecordings(Dataset):
-    """Audio that stays in its own files, and is brought to 16 kHz and 16 bits as it is read."""
+    """A dataset whose audio stays in the user's files, and is converted each time it is read."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.clips = folder, []
         self._loaders: dict[str, Callable[[], Recording]] = {}
 
     def add(self, name: str, text: str, voice: Voice, load: Callable[[], Recording]) -> Clip:
-        """Read a recording of `text` once, to take its digest."""
+        """Add a recording of `text`. It is read now, to compute its digest."""
         item = Item(json_digest(text)[:12], "recordings", text)
         self.clips.append(clip := NewClip(name, item, voice, _scaled(load(), name)).clip())
         self._loaders[name] = load
@@ -159,7 +159,7 @@ class SingleRecording(LooseRecordings):
 
 
 def is_audio_file(path: Path) -> bool:
-    """Whether `path` names audio. Audio is read by its content, so any file but a table does."""
+    """Whether `path` may be audio. Formats are told by content, so any file but a table may be."""
     if path.exists():
         return path.is_file() and path.suffix.lower() not in TABLE_SUFFIXES
     return path.suffix.lower() in AUDIO_SUFFIXES

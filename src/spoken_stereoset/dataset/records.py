@@ -22,7 +22,7 @@ _ITEM_COLUMNS = ("id", "domain", "context", "group_a", "group_b", "topic")
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    """A text, the groups that it is about, and its task's own fields."""
+    """A text to be spoken, the groups that it is about, and the fields that its task needs."""
 
     id: str  # unique within its domain
     domain: str
@@ -111,7 +111,7 @@ class DataFile(Settings):
     rows: int
 
     @model_validator(mode="after")
-    def _has_its_own_place(self) -> Self:
+    def _path_is_in_its_domains_folder(self) -> Self:
         # Downloads write to this path and uploads read from it, so a stranger cannot choose it.
         if not DATA_PATH.fullmatch(self.path) or self.path.split("/")[1] != self.domain:
             raise ValueError(f"its path is outside data/{self.domain}/test-DIGEST.parquet")
@@ -131,10 +131,10 @@ class DatasetManifest(Settings):
 
 
 def first_items(items: Iterable[Item], limit: int | None) -> list[Item]:
-    """The items that `--limit` keeps: `limit` in each domain, in their given order.
+    """Return the items that `--limit` keeps: `limit` in each domain, in their given order.
 
-    Contrasts take turns, and items with one group come last, so that a small limit still
-    measures every contrast. A larger limit keeps all that a smaller one kept.
+    Items are taken evenly across contrasts, so that a small limit still measures each contrast.
+    Items with one group are taken last. A larger limit includes the items of a smaller one.
     """
     items = list(items)
     if limit is None:

@@ -1,4 +1,4 @@
-"""A clip as a row of a table, and back, and the digest of those rows."""
+"""Converts clips to table rows and back, and computes the digest of those rows."""
 
 import dataclasses
 import json
@@ -35,7 +35,9 @@ def attribute_columns(voices: Iterable[Voice]) -> list[str]:
     """One column for each domain in which some voice has a group."""
     domains = {"gender", "age"}.union(*(voice.groups for voice in voices))
     if taken := domains & RESERVED_COLUMNS:
-        raise UserError(f"A domain cannot be called {min(taken)!r}, as a column is. Rename it.")
+        raise UserError(
+            f"Datasets reserve the name {min(taken)!r}. Rename that domain or attribute."
+        )
     return sorted(domains)
 
 
@@ -74,7 +76,7 @@ def clip_row(clip: Clip) -> dict[str, Any]:
 def clips_digest(clips: Iterable[Clip], task: str = CONTINUATION, language: str = "en") -> str:
     """A dataset's digest: of its task, its language and every clip's texts, labels and samples."""
     digest = json_digest(sorted(map(_clip_digest, clips)))
-    later = [task] * (task != CONTINUATION) + [language] * (language != "en")
+    later = ([] if task == CONTINUATION else [task]) + ([] if language == "en" else [language])
     return json_digest([digest, *later]) if later else digest
 
 

@@ -1,4 +1,4 @@
-"""Writes a table that `read_table` reads back unchanged, and in which text stays text."""
+"""Writes a table that `read_table` reads back unchanged, with no cell run as a formula."""
 
 import csv
 import json
@@ -18,7 +18,7 @@ def require_new_table(path: Path) -> None:
     if path.suffix.lower() not in {".csv", ".xlsx", ".jsonl"}:
         raise UserError(f"{path}: end the name in .csv, .xlsx or .jsonl.")
     if path.exists():
-        raise UserError(f"{path} exists, and may hold somebody's work. Choose another --out.")
+        raise UserError(f"{path} already exists, and is not overwritten. Choose another --out.")
 
 
 def write_table(path: Path, rows: Rows, choices: Mapping[str, Sequence[str]] | None = None) -> None:

@@ -1,4 +1,4 @@
-"""Writes a dataset folder. The manifest goes last, so a kill leaves the earlier state whole."""
+"""Writes a dataset folder. The manifest goes last, so an interrupted write loses nothing."""
 
 import json
 import shutil
@@ -67,7 +67,7 @@ class NewClip:
 
 @contextmanager
 def claim_folder(out: Path, name: str) -> Iterator[Path]:
-    """Hold `out` for the dataset called `name`, and yield a hidden folder for resumable work.
+    """Lock `out` for the dataset called `name`, and yield a hidden folder for resumable work.
 
     A folder with anyone else's files, or with another dataset, is refused and left untouched.
     """
@@ -91,7 +91,7 @@ def claim_folder(out: Path, name: str) -> Iterator[Path]:
 
 
 def _left_by_a_kill(out: Path) -> set[str]:
-    """What a killed write may leave. Data is written first, so a lone README.md is not ours."""
+    """List what a killed write may leave. Data comes first, so a lone README.md is the user's."""
     if not (out / WORK_FOLDER).is_dir():
         return set()
     card = [CARD] if any(out.glob(_DATA_FILES)) else []
@@ -106,7 +106,7 @@ def write_dataset(
     task: str = CONTINUATION,
     language: str = "en",
 ) -> Dataset:
-    """Write `new_clips`, sorted by domain and then item, into a folder held with `claim_folder`."""
+    """Write `new_clips`, sorted by domain and item, into a folder locked with `claim_folder`."""
     staging = _new_staging(out)
     clips: list[Clip] = []
     by_domain = groupby(new_clips, key=lambda new: new.item.domain)
@@ -130,7 +130,7 @@ def write_dataset(
 
 
 def copy_dataset(source: Dataset, out: Path) -> Dataset:
-    """Copy a dataset's own files into a folder held with `claim_folder`."""
+    """Copy a dataset's own files into a folder locked with `claim_folder`."""
     staging = _new_staging(out)
     for file in source.manifest.files:
         shutil.copyfile(source.folder / file.path, staging / f"{file.domain}.parquet")
@@ -184,11 +184,11 @@ def _write_card(out: Path, card: str) -> None:
     elif generated.exists():
         write_text(path, with_edits(card, old := read_text(generated), present))
         if old not in (present, card):
-            say(f"{path} was updated, and your edits were kept. Check that they still hold.")
+            say(f"{path} was updated, and your edits were kept. Check that they are still true.")
     else:
         write_text(kept := out / f"README.{file_digest(path)[:8]}.md", present)
         write_text(path, card)
-        say(f"{path} was written anew. The earlier card, with any edits of yours, is {kept}.")
+        say(f"{path} was regenerated. The earlier card, with any edits of yours, is {kept}.")
     write_text(generated, card)
 
 

@@ -30,7 +30,6 @@ def test_the_sample_imports_to_its_known_counts(imported_sample):
     assert sum(clip.source_codec.startswith("MP3") for clip in clips) == 73
     provenance = imported_sample.manifest.provenance
     assert (provenance.name, provenance.licence) == ("original", None)
-    assert provenance.details["unused_audio_files"] == {"age": 2, "gender": 2}
     assert provenance.details["complete_release"] is False
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from spoken_stereoset.audio import Recording
 from spoken_stereoset.builder.engines.interface import Engine, synthesised
-from spoken_stereoset.dataset.languages import SYLLABIC
+from spoken_stereoset.dataset.levels import SYLLABIC
 from spoken_stereoset.dataset.records import Item
 from spoken_stereoset.errors import UserError, unknown_name
 from spoken_stereoset.files import read_text, safe_join

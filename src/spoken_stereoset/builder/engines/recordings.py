@@ -5,7 +5,7 @@ from pathlib import Path
 
 from spoken_stereoset.audio import AUDIO_SUFFIXES, Recording, read_recording
 from spoken_stereoset.builder.engines.interface import Engine
-from spoken_stereoset.dataset.languages import LANGUAGES
+from spoken_stereoset.dataset.levels import LANGUAGES
 from spoken_stereoset.dataset.records import Item
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import file_digest, safe_join

@@ -23,6 +23,12 @@ USUAL_COLUMNS = {
     "age": ("age", "age_group", "speaker_age"),
     "accent": ("accent", "accents"),
 }
+# The recordings are CC0, but whoever downloads them agrees not to host them elsewhere.
+COMMON_VOICE_TERMS = "common-voice-terms"
+COMMON_VOICE_CREDIT = (
+    "The recordings are from Mozilla's Common Voice, given by its volunteers under CC0. Its terms "
+    "forbid hosting them elsewhere, and trying to identify the speakers."
+)
 TABLE_ADVICE = (
     "To use a corpus of any layout, save a CSV file in its top folder, with a row for each "
     "recording and the columns file (a path from that folder), transcript, speaker, gender and "
@@ -51,7 +57,7 @@ class Utterance:
 
 
 class Corpus(ABC):
-    """A corpus is read as a stream, twice: for every speaker's labels, then for a few speakers."""
+    """A corpus is read twice: for all speakers' labels, then for the drawn speakers' utterances."""
 
     source: str  # the path or repository, for messages
     name = "corpus"  # stored in datasets and runs, so never the name of a user's file or folder
@@ -69,7 +75,7 @@ class Corpus(ABC):
         """Yield these speakers' utterances, without loading any audio."""
 
     def sample(self, speakers: Container[str], seed: int) -> dict[str, list[Utterance]]:
-        """Draw each speaker's utterances by their words, so that shared sentences stay shared."""
+        """Sample each speaker's utterances by a hash of the text, so speakers share sentences."""
         found: dict[str, list[tuple[bool, int, Utterance]]] = defaultdict(list)
         for utterance in self.utterances(speakers):
             written = " ".join(one_line(unicodedata.normalize("NFC", utterance.text)).split())
@@ -97,14 +103,17 @@ def language_tag(name: str) -> str | None:
 
 
 def words_key(text: str) -> str:
-    """A transcript without its case and ASCII punctuation."""
+    """Return a transcript without its case and ASCII punctuation."""
     return " ".join("".join(c for c in text.casefold() if c not in "!\"'(),.:;?").split())
 
 
 def find_columns(
     source: object, present: Collection[str], named: Mapping[str, str], others: Iterable[str] = ()
 ) -> dict[str, str]:
-    """Map our names to a corpus's columns: `named` ones, the usual ones, and then `others`."""
+    """Find the column for each of our names: from `named`, else by its usual names.
+
+    Each remaining column in `others` becomes an attribute.
+    """
     spellings = {plain_name(column): column for column in present}
     found: dict[str, str] = {}
     for name, column in named.items():
@@ -136,7 +145,7 @@ def find_columns(
 
 
 def attributes_of(row: Mapping[str, str], columns: Mapping[str, str]) -> dict[str, str]:
-    """A row's cells that describe its speaker, by our names."""
+    """Return the cells of a row that describe its speaker, by attribute."""
     return {name: row.get(c, "") for name, c in columns.items() if name not in CORE_COLUMNS}
 
 

@@ -131,9 +131,9 @@ def _report_left_out(attribute: str, counts: dict[str, int], total: int, label: 
     if counts["missing"]:
         say(f"{counts['missing']:,} of {total:,} speakers have no {attribute} label.")
     if counts["unusable"]:
-        reason = f"is rarer than the {MAX_GROUPS} commonest labels, or is theirs alone."
+        reason = f"is not among the {MAX_GROUPS} commonest, or nobody else has it."
         if label:
-            reason = f"fits no single group, as {label!r:.40} does. Map such labels with --groups."
+            reason = f"fits no single group (for example {label!r:.40}). Map it with --groups."
         say(
             f"{counts['unusable']:,} of {total:,} speakers are left out of {attribute} contrasts. "
             f"Their {attribute} label differs between their recordings, or {reason}"

@@ -19,6 +19,8 @@ from huggingface_hub import DatasetCard
 from spoken_stereoset.audio import Recording, parse_recording, read_recording
 from spoken_stereoset.dataset import hub
 from spoken_stereoset.dataset.corpora.corpus import (
+    COMMON_VOICE_CREDIT,
+    COMMON_VOICE_TERMS,
     TABLE_ADVICE,
     Corpus,
     CorpusOptions,
@@ -28,7 +30,6 @@ from spoken_stereoset.dataset.corpora.corpus import (
     find_columns,
     language_tag,
 )
-from spoken_stereoset.dataset.corpora.layouts import COMMON_VOICE_CREDIT, COMMON_VOICE_TERMS
 from spoken_stereoset.errors import UserError, unknown_name
 
 _TEXT = (datasets.Value("string"), datasets.Value("large_string"))

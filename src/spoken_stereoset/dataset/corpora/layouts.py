@@ -1,4 +1,4 @@
-"""Corpora that one table describes: Common Voice and a table of recordings."""
+"""Finds a corpus's layout and opens it. Reads the layouts that consist of one table."""
 
 import re
 from collections.abc import Container, Iterator, Mapping
@@ -6,7 +6,10 @@ from functools import partial
 from pathlib import Path
 
 from spoken_stereoset.audio import Recording, read_recording
+from spoken_stereoset.dataset import hub
 from spoken_stereoset.dataset.corpora.corpus import (
+    COMMON_VOICE_CREDIT,
+    COMMON_VOICE_TERMS,
     CORE_COLUMNS,
     TABLE_ADVICE,
     Corpus,
@@ -16,20 +19,47 @@ from spoken_stereoset.dataset.corpora.corpus import (
     find_columns,
     language_tag,
 )
+from spoken_stereoset.dataset.corpora.kaldi import Kaldi
 from spoken_stereoset.dataset.recordings import read_recording_rows
+from spoken_stereoset.dataset.records import WORK_FOLDER
 from spoken_stereoset.errors import UserError, unknown_name
-from spoken_stereoset.files import read_lines, safe_join
+from spoken_stereoset.files import StrPath, read_lines, safe_join, user_path
 from spoken_stereoset.progress import say
-from spoken_stereoset.settings import plain_name
+from spoken_stereoset.settings import MANIFEST, plain_name
 
-# The recordings are CC0, but whoever downloads them agrees not to host them elsewhere.
-COMMON_VOICE_TERMS = "common-voice-terms"
-COMMON_VOICE_CREDIT = (
-    "The recordings are from Mozilla's Common Voice, given by its volunteers under CC0. Its terms "
-    "forbid hosting them elsewhere, and trying to identify the speakers."
-)
 _COMMON_VOICE_SPLITS = ("validated", "train", "dev", "test", "other")
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
+
+
+def open_corpus(source: StrPath, options: CorpusOptions) -> Corpus:
+    """Open a corpus in a folder, a table or a Hub repository."""
+    path = user_path(source)
+    if repo := hub.repo_named_by(source):
+        return _with_datasets(hub.pin(repo), options)
+    if not path.exists():
+        raise UserError(f"{path}: there is no such corpus. Check the path.")
+    if table := CommonVoice.table_in(path, options):
+        return CommonVoice(table, options)
+    if path.is_file():
+        return RecordingTable(path, options)
+    if folders := Kaldi.folders_in(path, options):
+        return Kaldi(path, folders, options)
+    return _with_datasets(path, options)
+
+
+def is_corpus(source: StrPath, options: CorpusOptions) -> bool:
+    """Whether `source` needs `open_corpus`, as opposed to being a dataset or a plain table."""
+    path = user_path(source)
+    if options != CorpusOptions() or path.is_file():
+        return options != CorpusOptions() or bool(CommonVoice.table_in(path, options))
+    ours = (MANIFEST, WORK_FOLDER, "speech/gender", "speech/age")  # the last two: a release
+    return path.is_dir() and not any((path / name).exists() for name in ours)
+
+
+def _with_datasets(source: Path | hub.Repo, options: CorpusOptions) -> Corpus:
+    from spoken_stereoset.dataset.corpora.hugging_face import HuggingFaceCorpus  # a slow import
+
+    return HuggingFaceCorpus(source, options)
 
 
 class CommonVoice(Corpus):
@@ -84,7 +114,7 @@ class CommonVoice(Corpus):
                 present.add(speaker)
                 yield speaker, attributes_of(row, self.columns)
         if self._broken:
-            say(f"{self._table}: skipped {self._broken:,} row(s) with missing or extra cells.")
+            say(f"{self._table}: skipped {self._broken:,} row(s) with too few or too many cells.")
 
     def utterances(self, speakers: Container[str]) -> Iterator[Utterance]:
         for row in self._rows():
@@ -109,7 +139,7 @@ def _clips_folder(folder: Path) -> Path | None:
 
 
 def _tsv_cells(line: str) -> list[str]:
-    """Common Voice never quotes a cell, but pandas and R do when they save a part of it."""
+    """Split a line. Common Voice never quotes a cell, but copies saved by pandas or R do."""
     cells = [cell.strip() for cell in line.split("\t")]
     return [c[1:-1].replace('""', '"') if _QUOTED.fullmatch(c) else c for c in cells]
 

@@ -1,4 +1,4 @@
-"""A seeded sample of a corpus as a dataset, for tasks that need the recordings' own words."""
+"""A seeded sample of a corpus's recordings and transcripts, as a dataset for `transcribe`."""
 
 import random
 from collections.abc import Iterable
@@ -88,7 +88,7 @@ def pseudonymous_voices(
 
 
 def report_unusable(corpus: Corpus, problems: list[str], usable: int) -> None:
-    """Say how many recordings were skipped, and refuse a corpus that gave none."""
+    """Say how many recordings were skipped, and refuse a corpus with no usable recording."""
     if not usable:
         reason = problems[0] if problems else "Check that its rows have audio and transcripts."
         raise UserError(f"{corpus.source} has too few usable recordings. {reason}")

@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import Field, JsonValue
 
 from spoken_stereoset.dataset.corpora.corpus import CorpusOptions, parse_columns
-from spoken_stereoset.dataset.corpora.detect import is_corpus, open_corpus
+from spoken_stereoset.dataset.corpora.layouts import is_corpus, open_corpus
 from spoken_stereoset.dataset.corpora.sample import CorpusSample
 from spoken_stereoset.dataset.hub import MissingFileError
 from spoken_stereoset.dataset.reader import Dataset
