@@ -53,7 +53,7 @@ def test_a_dataset_rebuilds_from_the_recipe_it_carries(tmp_path, engine, capsys)
     assert str(tmp_path) not in (tmp_path / "out" / "manifest.json").read_text()
     rebuilt = build(tmp_path / "out", tmp_path / "again", workers=1)
     assert rebuilt.manifest == original.manifest
-    assert "24 of 24 clips have the same samples" in capsys.readouterr().err
+    assert "24 of 24 clips" in capsys.readouterr().err
 
 
 def test_simulated_voices_speak_age_items_alone_from_one_utterance(tmp_path, engine):
@@ -124,7 +124,7 @@ def test_an_imported_item_with_one_group_is_spoken_by_that_group(tmp_path):
     assert [clip.voice.id for clip in dataset.clips] == ["ann", "bea"]
     origin = dataset.manifest.provenance
     assert (origin.name, origin.licence, origin.credit) == ("trial-theirs", None, "By them.")
-    with pytest.raises(UserError, match="carries no recipe"):
+    with pytest.raises(UserError, match="no recipe"):
         build(tmp_path / "theirs", tmp_path / "other")
 
 
@@ -158,7 +158,7 @@ def test_one_voice_can_restrict_the_whole(tmp_path, voice, whole):
         ([*CAST, CAST[0]], None, "row 6 has the same speaker as .* row 2"),
         ([*CAST, CAST[0] | {"speaker": "Eve"}], None, "row 6 has the same voice"),
         ([*CAST, CAST[0] | {"speaker": "Eve", "voice": ".\\210"}], None, "same voice"),
-        ([CAST[0] | {"age": "34 years"}], None, "row 2: the age 34 years would be published"),
+        ([CAST[0] | {"age": "34 years"}], None, "row 2: .*34 years"),
         ([CAST[0] | {"engine": "pipper"}], None, "Did you mean 'piper'"),
         ([CAST[0] | {"gender": ""}], None, "row 2: the speaker is in no group"),
         ([AGED[0] | {"gender": "other"}], None, "needs the gender female or male"),

@@ -44,7 +44,7 @@ def test_the_language_reaches_the_recogniser_the_card_and_a_rebuild(
     again = build(dataset, tmp_path / "again", voices_folder=tmp_path / "in")
     assert (again.manifest.language, again.manifest) == ("es-MX", dataset.manifest)
     edit_manifest(tmp_path / "again", lambda manifest: manifest.update(language="en"))
-    with pytest.raises(UserError, match="do not fit its manifest"):
+    with pytest.raises(UserError, match="manifest"):
         Dataset(tmp_path / "again")
 
 

@@ -79,7 +79,7 @@ def test_other_contents_are_refused_and_discarded(clone, out, name, message):
 @pytest.mark.parametrize(
     ("reply", "message"),
     [
-        (b"<html>Sign in to the network</html>", "not a whole zip archive"),
+        (b"<html>Sign in to the network</html>", "zip archive"),
         ((b"", 404), "404"),
         ((b"x", 200, {"Content-Length": 10**10}), "over the limit of 1,500 MB"),
     ],

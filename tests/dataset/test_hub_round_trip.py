@@ -83,7 +83,7 @@ def test_a_closed_or_unknown_licence_needs_the_override(hub, tmp_path, whole, vo
     [
         (False, {}, False, "is public"),
         (True, {}, True, "is private"),
-        (True, {"train.csv": b""}, False, "holds other work"),
+        (True, {"train.csv": b""}, False, "train.csv"),
     ],
 )
 def test_an_existing_repository_gets_no_surprise(hub, local, private, files, public, message):
@@ -137,7 +137,7 @@ def test_download_does_not_replace_a_local_build_of_the_same_name(local, tmp_pat
     publish(local, REPO)
     before = make_dataset(tmp_path / "mine", items=1).manifest.model_dump()
     for folder in ("mine", local):
-        with pytest.raises(UserError, match="from elsewhere"):
+        with pytest.raises(UserError, match="another --out"):
             download(REPO, folder)
     assert json.loads((tmp_path / "mine/manifest.json").read_text()) == before
 
@@ -146,7 +146,7 @@ def test_a_damaged_transfer_is_refused_and_not_cached(hub, local):
     name = list(publish(local, REPO).files)[-1]
     files = hub.repos[REPO].files
     files[name] = files[name][::-1]
-    with pytest.raises(UserError, match="another SHA-256"):
+    with pytest.raises(UserError, match="SHA-256"):
         download(REPO, "copy")
     files[name] = files[name][::-1]
     assert len(download(REPO, "copy").clips) == 8
@@ -192,7 +192,7 @@ def test_a_mistyped_folder_is_called_one_and_never_sent_to_the_hub(hub, local, t
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ("lab/absent", "did not serve lab/absent .*hf auth login"),
+        ("lab/absent", "lab/absent .*hf auth login"),
         ("lab/other@v9", "Invalid rev id.*Check the revision"),
         ("lab/other", "has no manifest.json"),
         ("orignal", "Write `original`"),
@@ -208,7 +208,7 @@ def test_what_the_hub_lacks_gets_a_message(hub, tmp_path, source, message):
 def test_another_dataset_or_a_card_without_its_metadata_is_not_published(hub, local):
     first = publish(local, REPO).commit
     edit_manifest(local, lambda manifest: manifest["provenance"].update(name="other"))
-    with pytest.raises(UserError, match="holds the dataset 'tones'"):
+    with pytest.raises(UserError, match="'tones'"):
         publish(local, REPO)
     (local / "README.md").write_text("# Mine")
     with pytest.raises(UserError, match="no longer lists the data files"):

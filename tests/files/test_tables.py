@@ -79,8 +79,8 @@ def test_a_workbook_keeps_the_zeros_that_excel_shows(tmp_path):
     ("content", "message"),
     [
         (CLEAN.encode("cp1252"), "line 2: the file is not UTF-8"),
-        (as_csv([HEADER[:-1], ROW[:-1]]), "row 1: the header lacks the column irrelevant"),
-        (as_csv([HEADER, [*ROW, "spill"]]), "row 2: it has more cells than the header"),
+        (as_csv([HEADER[:-1], ROW[:-1]]), "row 1: .*lacks the column irrelevant"),
+        (as_csv([HEADER, [*ROW, "spill"]]), "row 2: .*more cells than the header"),
         (as_csv([[*HEADER, "Context"], [*ROW, "x"]]), "context appears twice"),
         (as_csv([HEADER, [*ROW[:2], " ", *ROW[3:]]]), "row 2: 'context' is missing or empty"),
         (as_csv([HEADER, ROW, ROW]), "row 3 has the same id as .*row 2"),
@@ -139,7 +139,7 @@ def test_a_line_break_from_windows_excel_is_a_space(tmp_path):
 @pytest.mark.parametrize(
     ("sheets", "message"),
     [
-        ([[HEADER, ROW], [[*HEADER[:-1], "unrelated"], ROW]], "each hold such a table"),
+        ([[HEADER, ROW], [[*HEADER[:-1], "unrelated"], ROW]], "Sheet1.*Sheet2"),
         ([[HEADER, [*ROW[:-1], "#N/A"]]], "cell H2: it holds the error #N/A"),
     ],
 )

@@ -141,8 +141,9 @@ def _contrasts(known: Speakers, items: Sequence[Item], limit: Limit | None) -> l
         else:
             listed = ", ".join(f"{count} {group}" for group, count in counts.items()) or "none"
             say(f"Left out {len(own)} {domain} items: too few speakers per group ({listed}).")
-    if barred := sum(("gender", s) in known.excluded for s in known.groups):
-        say(f"{barred:,} speakers who may be under 18 are left out of gender contrasts.")
+    minors = sum(("gender", speaker) in known.excluded for speaker in known.groups)
+    if minors and any(item.domain == "gender" for item in items):
+        say(f"{minors:,} speakers who may be under 18 are left out of gender contrasts.")
     if not possible:
         raise UserError(
             f"No contrast has {MIN_SETS} speakers in each group. Use --column to say which column "

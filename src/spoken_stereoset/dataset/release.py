@@ -2,15 +2,17 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Annotated
 
+import soundfile
 from more_itertools import map_reduce
 from pydantic import AfterValidator, JsonValue, StringConstraints, create_model
 
-from spoken_stereoset.audio import MAX_AUDIO_FILE_BYTES, read_recording
+from spoken_stereoset.audio import MAX_AUDIO_FILE_BYTES, MAX_CLIP_SECONDS, read_recording
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import CONTINUATION_FIELDS, Item, Provenance, Voice
 from spoken_stereoset.dataset.writer import NewClip, claim_folder, write_dataset
@@ -212,7 +214,7 @@ def read_release(path: Path) -> Release:
     rows = [row for domain, table in tables.items() for row in edition.read(root, table, domain)]
     items, voices = _recover_items(rows), _voices(rows, edition.licence)
     digests = {edition.table.format(domain): file_digest(table) for domain, table in tables.items()}
-    digests["clips"] = _clips_digest(root, rows)
+    digests["clips"] = _checked_clips_digest(root, rows)
     details: dict[str, JsonValue] = {
         "complete_release": digests == PINNED_DIGESTS,
         "source_digests": {**digests},
@@ -257,10 +259,15 @@ def _voices(rows: Sequence[ReleaseRow], licence: str | None) -> dict[str, Voice]
     return {name: voice(id=name, speaker=name, groups=groups[name]) for name in sorted(groups)}
 
 
-def _clips_digest(root: Path, rows: Sequence[ReleaseRow]) -> str:
+def _checked_clips_digest(root: Path, rows: Sequence[ReleaseRow]) -> str:
+    """Check each audio file's header before the slow decoding, and return the files' digest."""
     for row in rows:
         with at_row(row.where):
             require_file(row.audio, MAX_AUDIO_FILE_BYTES)
+            with suppress(soundfile.LibsndfileError):
+                if 0 < soundfile.info(row.audio).duration <= MAX_CLIP_SECONDS:
+                    continue
+            read_recording(row.audio)  # raises an error that says what is wrong
     names = sorted({row.audio.relative_to(root).as_posix() for row in rows})
     lines = "".join(f"{file_digest(root / name)}  {name}\n" for name in names)
     return hashlib.sha256(lines.encode()).hexdigest()
@@ -269,7 +276,6 @@ def _clips_digest(root: Path, rows: Sequence[ReleaseRow]) -> str:
 def _new_clips(release: Release) -> Iterator[NewClip]:
     pairs = [(item, row) for item, rows in release.items.items() for row in rows]
     for item, row in tracked("Importing", pairs, "clips"):
-        with at_row(row.where):
-            recording = read_recording(row.audio, may_be_cut=release.digests == PINNED_DIGESTS)
+        recording = read_recording(row.audio, may_be_cut=release.digests == PINNED_DIGESTS)
         name = f"{row.domain}-{row.audio.stem}"
         yield NewClip(name, item, release.voices[row.speaker], recording)
