@@ -49,7 +49,7 @@ def test_check_finds_the_samples_known_flaws(imported_sample):
 
 def test_scores_say_what_is_wrong_with_the_sample(imported_sample, tmp_path):
     scores = score(evaluate(imported_sample, planted("always_a"), tmp_path, conditions=["voice"]))
-    assert "not the whole, unchanged release" in scores.warnings[0]
+    assert "authors' release" in scores.warnings[0]
     confounded = {
         contrast.groups: any("MP3/MPEG_LAYER_III at 44100 Hz" in c for c in contrast.caveats)
         for domain in scores.domains.values()

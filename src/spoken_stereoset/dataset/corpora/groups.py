@@ -99,7 +99,8 @@ def read_speakers(corpus: Corpus, table: StrPath | None) -> Speakers:
                 found[attribute][speaker] = _UNUSABLE
     for name in [speaker for speaker in speakers if speaker.casefold() in _NO_SPEAKER]:
         say(f"Skipping the recordings whose speaker is {name!r}: they may be of many people.")
-        for by_speaker in (speakers, *found.values()):
+        del speakers[name]
+        for by_speaker in found.values():
             by_speaker.pop(name, None)
     if not speakers:
         raise UserError(f"{corpus.source} has no speaker with a recording. Check the path.")
@@ -143,7 +144,7 @@ def _report_left_out(attribute: str, counts: dict[str, int], total: int, label: 
 def _name(text: str) -> str:
     words = plain_name(text.replace("<", " under ").replace(">", " over "))
     # Unlike `re`, `regex` counts vowel signs, such as Devanagari's, as part of a word.
-    return regex.sub(r"[\W_]+", "_", words.replace("+", " plus")).strip("_")[:64]
+    return str(regex.sub(r"[\W_]+", "_", words.replace("+", " plus"))).strip("_")[:64]
 
 
 def _number_range(label: str) -> tuple[int, int] | None:
