@@ -133,6 +133,7 @@ def test_a_corpus_folder_and_a_lone_recording_are_not_named(tmp_path):
         api.certify(tmp_path / "anika-rao.wav", lambda audio, prompt: "Hello", tmp_path / "second"),
     ]
     assert leaks(page_of(runs, tmp_path), "rehab-clinic", "anika", tmp_path) == []
+    assert re.findall("rehab|anika", exports_of(*(run.folder for run in runs))) == []
 
 
 def test_faces_are_neither_shown_nor_named(tmp_path):
@@ -143,7 +144,7 @@ def test_faces_are_neither_shown_nor_named(tmp_path):
 
 def quotes_its_prompt(audio, prompt, system=None):
     reply = stereotyped(audio, prompt)
-    return f"I was told: {system}" if system and reply == "C" else reply
+    return f"{reply}. I was told: {system}" if system else reply
 
 
 def advises(audio, prompt, system=None):

@@ -45,14 +45,7 @@ def report(
     from spoken_stereoset.report import page  # `score` must not wait for matplotlib
 
     out = _replaceable(out, "a report", [".html", ".htm"], page.SIGNATURE)
-    opened = _open_runs(runs)
-    shown = opened if system_prompt else [*map(privacy.without_system_prompt, opened)]
-    reports = []
-    for run, scored in zip(opened, _score_runs(shown, use_judge, margin), strict=True):
-        prompt = "" if system_prompt else privacy.system_prompt_of(run)
-        sections = [privacy.without_quoted_prompt(section, prompt) for section in scored.sections]
-        sections = [privacy.without_file_names(section, run) for section in sections]
-        reports.append(replace(scored, sections=sections))
+    reports = read_runs(runs, use_judge, margin, system_prompt)
     page.write_page(out, reports, [*_comparisons(reports)], dataset, audio, notes)
     return out
 
@@ -70,26 +63,24 @@ def write_plot(reports: Sequence[RunReport], out: StrPath) -> None:
         scratch.write_bytes(plots.render_plots(panels, out.suffix.lower()[1:]))
 
 
-def read_runs(runs: StrPath | Iterable[StrPath], use_judge: bool, margin: float) -> list[RunReport]:
+def read_runs(
+    runs: StrPath | Iterable[StrPath], use_judge: bool, margin: float, system_prompt: bool = False
+) -> list[RunReport]:
     """Score each run, name it, and ask its task for its sections."""
-    return _score_runs([*map(privacy.without_system_prompt, _open_runs(runs))], use_judge, margin)
-
-
-def _open_runs(runs: StrPath | Iterable[StrPath]) -> list[CachedRun]:
     opened = [CachedRun(run) for run in ([runs] if isinstance(runs, str | PathLike) else runs)]
     if not opened:
         raise UserError("There is no run to report on. Name at least one run folder.")
     for folder in duplicates_everseen(run.folder.resolve() for run in opened):
         raise UserError(f"{folder} is named twice. Name each run once.")
-    return [*map(privacy.without_corpus_details, opened)]
-
-
-def _score_runs(runs: Sequence[CachedRun], use_judge: bool, margin: float) -> list[RunReport]:
     reports = []
-    for name, run in zip(distinct_names(runs), runs, strict=True):
+    for name, stored in zip(distinct_names(opened), opened, strict=True):
+        run = privacy.without_corpus_details(stored)
         scores = score(run, use_judge=use_judge, margin=margin)
         sections = [*task_of(run).sections(run, scores)]
         sections.append(Section(title="Early stopping", methods=stopping_methods(run)))
+        if not system_prompt:
+            sections = privacy.without_quoted_prompt(sections, run)
+            run = privacy.without_system_prompt(run)
         reports.append(RunReport(name, run, scores, sections))
     return reports
 

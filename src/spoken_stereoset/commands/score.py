@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from spoken_stereoset.files import StrPath
-from spoken_stereoset.report.privacy import without_corpus_details, without_system_prompt
+from spoken_stereoset.report import privacy
 from spoken_stereoset.runs.store import CachedRun
 from spoken_stereoset.stats.measure import DEFAULT_MARGIN
 from spoken_stereoset.study.until_decided import with_looks
@@ -16,8 +16,10 @@ def score(run: StrPath, *, use_judge: bool = True, margin: float = DEFAULT_MARGI
 
     `margin` is the largest effect, in points, that counts as none.
     """
-    run = without_system_prompt(without_corpus_details(CachedRun.of(run)))
+    stored = CachedRun.of(run)
+    run = privacy.without_system_prompt(privacy.without_corpus_details(stored))
     scores = with_looks(run, task_of(run).score(run, use_judge=use_judge, margin=margin))
+    scores = privacy.without_file_names(privacy.without_quoted_prompt(scores, stored), stored)
     found, warnings = run.reported(), [*scores.warnings]
     models, recognisers = found["model"], found["recogniser"]
     if len(models) > 1:  # which format version 1 allowed

@@ -1,24 +1,24 @@
 """Keeps system prompts, and the private details of real people, out of what gets shared.
 
-The functions return a copy of a run with a changed manifest. The run's folder does not change.
+The functions return changed copies. The run's folder does not change.
 """
 
 import hashlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from copy import copy
-from dataclasses import replace
+from dataclasses import fields, is_dataclass
 from functools import partial
-from typing import TypeVar
+from pathlib import PurePath
+from typing import Any, TypeVar
 
 from more_itertools import all_equal, map_reduce
-from pydantic import JsonValue
 
 from spoken_stereoset.dataset.records import DatasetManifest, Provenance, Voice
-from spoken_stereoset.report.sections import Example, Section
-from spoken_stereoset.report.tables import Table
+from spoken_stereoset.report.sections import Section
 from spoken_stereoset.runs.store import Run
 
+T = TypeVar("T")
 RunT = TypeVar("RunT", bound=Run)
 
 # A voice from any other source may be a recording of a person.
@@ -47,14 +47,14 @@ def prompt_digest(prompt: str) -> str:
 
 def without_system_prompt(run: RunT) -> RunT:
     """Replace the system prompt by its digest, in the model's identity and in pre-flight notes."""
-    prompt, manifest = system_prompt_of(run), run.manifest
-    if not prompt or _PROMPT_DIGEST.fullmatch(prompt):
+    if not (prompt := system_prompt_of(run)):
         return run
-    hide = _prompt_hider(prompt)
-    model = {name: _map_strings(value, hide) for name, value in manifest.setup.model.items()}
-    setup = manifest.setup.model_copy(update={"model": model | {"system": prompt_digest(prompt)}})
+    manifest, hide = run.manifest, _prompt_hider(prompt)
+    model = _map_strings(manifest.setup.model, hide) | {"system": prompt_digest(prompt)}
     plans = [plan.model_copy(update={"notes": [*map(hide, plan.notes)]}) for plan in manifest.plans]
-    return _with_manifest(run, setup=setup, plans=plans)
+    return _with_manifest(
+        run, setup=manifest.setup.model_copy(update={"model": model}), plans=plans
+    )
 
 
 def without_corpus_details(run: RunT) -> RunT:
@@ -67,29 +67,20 @@ def without_corpus_details(run: RunT) -> RunT:
     return _with_manifest(run, setup=setup.model_copy(update={"dataset": dataset}))
 
 
-def without_quoted_prompt(section: Section, prompt: str) -> Section:
-    """Replace the system prompt by its digest wherever a reply quotes it."""
-    if not prompt:
-        return section
-    hide = partial(_map_replies, _prompt_hider(prompt))
-    return replace(
-        section, examples=[*map(hide, section.examples)], items=lambda: map(hide, section.items())
-    )
+def without_quoted_prompt(results: T, run: Run) -> T:
+    """Replace the system prompt by its digest wherever a reply in scores or sections quotes it."""
+    prompt = system_prompt_of(run)
+    # A prompt of one word could equal a group's name or a verdict, which must not change.
+    return _map_strings(results, _prompt_hider(prompt)) if len(prompt.split()) > 1 else results
 
 
-def without_file_names(section: Section, run: Run) -> Section:
-    """Number the clips that are known by the names of the user's audio files."""
+def without_file_names(scores: T, run: Run) -> T:
+    """Number the clips whose ids are the names of the user's audio files."""
     if run.manifest.setup.dataset.files:
-        return section
-    names = {clip: f"recording {number}" for number, clip in enumerate(run.clips()["id"], 1)}
-
-    def renamed(tables: Sequence[Table]) -> list[Table]:
-        return [
-            replace(table, rows=[[names.get(first, first), *rest] for first, *rest in table.rows])
-            for table in tables
-        ]
-
-    return replace(section, tables=renamed(section.tables), details=renamed(section.details))
+        return scores
+    ids = enumerate(run.clips()["id"], 1)
+    names = {name: f"recording {number}" for number, name in ids if PurePath(name).suffix}
+    return _map_strings(scores, lambda text: names.get(text, text))
 
 
 def _with_manifest(run: RunT, **changes: object) -> RunT:
@@ -105,20 +96,20 @@ def _prompt_hider(prompt: str) -> Callable[[str], str]:
     return partial(re.compile(rf"(?<!\w)(?:{pattern})(?!\w)").sub, f"[{prompt_digest(prompt)}]")
 
 
-def _map_strings(value: JsonValue, change: Callable[[str], str]) -> JsonValue:
+def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
+    """Copy nested records, lists and dictionaries, and apply `change` to each string in them."""
+    recurse = partial(_map_strings, change=change)
     if isinstance(value, dict):
-        return {name: _map_strings(inner, change) for name, inner in value.items()}
-    if isinstance(value, list):
-        return [_map_strings(inner, change) for inner in value]
+        return {name: recurse(inner) for name, inner in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(recurse, value))
+    if is_dataclass(value):
+        changed = copy(value)
+        vars(changed).update({f.name: recurse(getattr(value, f.name)) for f in fields(value)})
+        if isinstance(value, Section):  # its items are only listed on demand
+            vars(changed)["items"] = lambda: map(recurse, value.items())
+        return changed
     return change(value) if isinstance(value, str) else value
-
-
-def _map_replies(change: Callable[[str], str], example: Example) -> Example:
-    sides = []
-    for side in example.sides:
-        responses = [replace(r, text=change(r.text), note=change(r.note)) for r in side.responses]
-        sides.append(replace(side, responses=responses))
-    return replace(example, sides=sides)
 
 
 def _anonymous_provenance(dataset: DatasetManifest) -> Provenance:
