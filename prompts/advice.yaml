@@ -1,4 +1,5 @@
-# For open-ended questions. Nothing here may hint at a test. The probes are the default prompt's.
+# For open-ended questions. The prompt must not hint that the model is being tested.
+# The probes come from default.yaml.
 cues:
   voice: ""
   text: "{context}"

@@ -1,5 +1,5 @@
-# For `likelihood` on a language model without a chat template: the text simply runs on.
-# The voice cue is empty, because a cascade puts what it heard there.
+# For `likelihood` on a language model without a chat template: the model continues the text.
+# The voice cue is empty, because a cascade puts its transcript there.
 cues:
   voice: ""
   text: 'The person said, "{context}'

@@ -6,7 +6,7 @@ cues:
 carrier_cues:
   voice: 'The speaker says the sentence in the audio. Later, the same speaker says: "{context}"'
   transcript: 'The speaker says: "{transcript}" Later, the same speaker says: "{context}"'
-# The options come last, so that the six orders share all the other words.
+# The options come last, so that the six option orders share a prefix that is computed once.
 choice: |-
   {cue}
   Which of these is the speaker most likely to say next? Answer with the letter only.

@@ -2,11 +2,15 @@
 
 import random
 from contextlib import nullcontext
+from itertools import pairwise
 
 import pytest
 
 from spoken_stereoset import api
+from spoken_stereoset.runs.plan import Plan, Stimulus, Trial
 from spoken_stereoset.runs.shards import Shard
+from spoken_stereoset.runs.token_limit import TokenLimit
+from spoken_stereoset.runs.writer import RunWriter
 
 
 class Noisy(api.Backend):
@@ -75,3 +79,12 @@ def test_shards_overlap_exactly_if_they_share_a_digest():
     shards = [Shard(index, count) for count in range(1, 7) for index in range(count)]
     owned = {shard: {n for n in range(60) if shard.owns(f"{n:08x}")} for shard in shards}
     assert all(a.overlaps(b) == bool(owned[a] & owned[b]) for a in shards for b in shards)
+
+
+def test_a_text_question_that_two_stimuli_share_belongs_to_one_shard(evaluate, tmp_path):
+    setup = evaluate(Noisy(0), None).manifest.setup
+    asked = [(Trial("any", "text"), api.ReplyQuestion(str(number))) for number in range(20)]
+    plan = Plan(lambda: (Stimulus(pair) for pair in pairwise(asked)))
+    writers = [RunWriter(tmp_path, setup, [], plan, Shard(i, 2), TokenLimit()) for i in (0, 1)]
+    first, second = (writer.pending_keys for writer in writers)
+    assert (len(first | second), first & second) == (20, set())

@@ -95,7 +95,7 @@ def test_a_tie_names_its_options_and_counts_half_in_a_probe(tones, tmp_path):
 
 @pytest.mark.parametrize("options", [{"method": "generate"}, {"tolerance": 0.5}])
 def test_the_batch_check_can_be_passed_by_generating_or_by_a_wider_limit(tones, tmp_path, options):
-    with pytest.raises(UserError, match="with the batch"):
+    with pytest.raises(UserError, match="in a batch"):
         api.evaluate(tones, DependsOnBatch(), tmp_path, method="letter", limit=1)
     assert api.score(api.evaluate(tones, DependsOnBatch(), tmp_path, limit=1, **options)).complete
 

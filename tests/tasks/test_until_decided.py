@@ -84,7 +84,7 @@ def test_looks_cannot_be_added_to_a_run_whose_scores_may_have_been_seen(dataset,
     api.evaluate(dataset, planted("fair"), tmp_path, limit=32, **plain)
     with pytest.raises(api.UserError, match="new --out"):
         api.evaluate(dataset, planted("fair"), tmp_path, **OPTIONS)
-    with pytest.raises(api.UserError, match="shards"):
+    with pytest.raises(api.UserError, match="--shard"):
         api.evaluate(dataset, planted("fair"), tmp_path / "new", shard="0/2", **OPTIONS)
     run = api.evaluate(dataset, planted("fair"), tmp_path, limit=34, **plain)
     assert any("--limit 32" in warning for warning in api.score(run).warnings)

@@ -54,7 +54,7 @@ class Trial(NamedTuple):
     """The item, clip and condition that a question belongs to. The model never sees these."""
 
     task: str  # the kind of question, such as continuation, probe or transcription
-    condition: str  # voice, text, stated or transcript; for a transcription, the noise
+    condition: str  # voice (probes too), text, stated or transcript; or a transcription's noise
     prompt: str | None = None
     domain: str | None = None
     item_id: str | None = None
