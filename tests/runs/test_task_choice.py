@@ -34,7 +34,9 @@ class Greeting(Task):
 
 
 def test_evaluate_runs_the_task_that_the_dataset_names(tones, tmp_path, monkeypatch):
-    clip = NewClip("a", make_item(0), make_voice("female", 0), Recording(tone(200, 0.2), "", 16_000))
+    clip = NewClip(
+        "a", make_item(0), make_voice("female", 0), Recording(tone(200, 0.2), "", 16_000)
+    )
     dataset = write_takes(tmp_path / "dataset", [clip], task="greetings")
     (tmp_path / "echo.py").write_text("def echo(audio, prompt): return prompt")
     model, out = f"python:{tmp_path / 'echo.py'}:echo", tmp_path / "run"

@@ -14,6 +14,7 @@ from spoken_stereoset.models.interface import Decoding
 from spoken_stereoset.models.registry import Method, Model, Orders
 from spoken_stereoset.report.sections import Section
 from spoken_stereoset.runs.job import Job
+from spoken_stereoset.runs.judge import current_judge
 from spoken_stereoset.runs.plan import Plan, decoding_record
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.stats.measure import Measure
@@ -23,18 +24,18 @@ from spoken_stereoset.study.method import MethodChecks
 from spoken_stereoset.study.multiple_choice import QuestionBuilder, reply_in_place_of_letters
 from spoken_stereoset.study.prompts import paraphrase_names, prompts_for
 from spoken_stereoset.tasks.continuation.assumed import assumed_measures
-from spoken_stereoset.tasks.continuation.choices import TrialReader
-from spoken_stereoset.tasks.continuation.judge import judge_unread
+from spoken_stereoset.tasks.continuation.choices import TrialReader, read_trials
+from spoken_stereoset.tasks.continuation.judge import judge_unread, judged_positions
 from spoken_stereoset.tasks.continuation.orders import (
     Rotation,
     all_orders,
     choice_trials,
     random_order,
 )
+from spoken_stereoset.tasks.continuation.outcomes import read_answers
 from spoken_stereoset.tasks.continuation.results import Scores
 from spoken_stereoset.tasks.continuation.score import score
 from spoken_stereoset.tasks.continuation.sections import sections
-from spoken_stereoset.tasks.continuation.trials import trial_columns
 from spoken_stereoset.tasks.options import FaceOptions
 from spoken_stereoset.tasks.task import FinalStep, Task
 
@@ -131,7 +132,28 @@ class Continuation(Task[ContinuationOptions, Scores]):
         return sections(run, scores)
 
     def trial_columns(self, run: Run, use_judge: bool) -> pd.DataFrame:
-        return trial_columns(run, use_judge)
+        """Give the options as shown, and the choice as a letter, a sentence and a kind."""
+        judge = current_judge(run) if use_judge else None
+        judged = judged_positions(run, judge) if judge else {}
+        clips, read = run.dataset_clips(), read_answers(run, judged)
+        items = {(clip.item.domain, clip.item.id): clip.item for clip in clips.values()}
+        rows = []
+        for reading, role in zip(read_trials(run), read["choice"], strict=True):
+            trial, item = (
+                reading.trial,
+                items[str(reading.trial.domain), str(reading.trial.item_id)],
+            )
+            options = [spellings[0] for spellings in reading.options.spellings]
+            chosen = dict(zip(reading.order, options, strict=True)).get(role)
+            stereotype_of, choice = None, role
+            if trial.task == "continuation" and role in ("a", "b"):
+                stereotype_of = item.group_a if role == "a" else item.group_b
+                group = clips[trial.clip_id].group if trial.clip_id else trial.group
+                choice = "stereotypical" if stereotype_of == group else "anti_stereotypical"
+                choice = choice if group else "relevant"
+            rows.append((options, chosen, choice, stereotype_of))
+        frame = pd.DataFrame(rows, columns=["options", "chosen", "choice", "stereotype_of"])
+        return frame.join(read[["letter", "status", "p_a", "p_b", "p_irrelevant", "log_odds"]])
 
 
 def _reads_replies(job: Job, checks: MethodChecks) -> bool:
