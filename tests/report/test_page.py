@@ -102,7 +102,7 @@ def test_simulated_voices_are_called_simulated(runs, tmp_path):
                 "temperature 1.0, top-p 0.9, top-k 100, seed 7",
                 "2 of the dataset's 6",
             ],
-            ["six orders", "greedily", "we also ran", "Bonferroni"],
+            ["six orders", "greedily", "also ran", "Bonferroni"],
         ),
         (
             "AudioOnly",
