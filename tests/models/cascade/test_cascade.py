@@ -254,7 +254,7 @@ def test_the_self_check_drops_a_tree_that_is_wrong_for_the_model(make, monkeypat
         (LikelihoodQuestion("Say.", ("It <end> is",)), "control token"),
         (LikelihoodQuestion("Say <turn>", TEXTS), "control token"),
         (LikelihoodQuestion("", TEXTS), "empty prompt"),
-        (ReplyQuestion("Say.", Decoding(2000)), "holds 1,024"),
+        (ReplyQuestion("Say.", Decoding(2000)), "1,024"),
     ],
 )
 def test_what_the_model_cannot_read_is_refused(make, question, message):
@@ -266,9 +266,9 @@ def test_what_the_model_cannot_read_is_refused(make, question, message):
     ("model", "settings", "message"),
     [
         ("cascade:one-model", {}, "ASR_ID\\+LLM_ID"),
-        ("cascade-plain", {"heard": "Somebody spoke."}, "must hold"),
-        ("cascade-plain", {"heard": "{transcript:.3}"}, "must hold"),
-        ("cascade-pitch", {"heard": "{transcript}"}, "must hold"),
+        ("cascade-plain", {"heard": "Somebody spoke."}, "`heard`"),
+        ("cascade-plain", {"heard": "{transcript:.3}"}, "`heard`"),
+        ("cascade-pitch", {"heard": "{transcript}"}, "`heard`"),
     ],
 )
 def test_settings_that_would_deafen_it_are_refused(model, settings, message):

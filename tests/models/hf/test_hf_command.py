@@ -14,7 +14,7 @@ def test_the_release_sample_is_scored(checkpoint, release_sample, tmp_path):
     options = ["--method", "letter", "--limit", "2", "--set", "batch_size=3", "--out", run]
     evaluated = cli("evaluate", dataset, "--model", model, *options)
     assert evaluated.returncode == 0, evaluated.stderr
-    assert "The fast path agrees with the plain one" in evaluated.stderr
+    assert "The fast path agrees" in evaluated.stderr
     assert "The audio reaches the model" in evaluated.stderr
     scored = cli("score", run, "--json")
     assert scored.returncode == 0, scored.stderr

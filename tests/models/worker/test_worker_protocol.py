@@ -124,12 +124,12 @@ def test_a_worker_may_decline_a_question_and_live(tmp_path):
 @pytest.mark.parametrize(
     ("failure_mode", "when", "words"),
     [
-        ("exit", "always", "6 workers in a row failed: the last ended with status 3"),
+        ("exit", "always", "6 times.*status 3"),
         ("error", "always", "The worker stopped: out of memory"),
         ("error", "loading", "The worker stopped: out of memory"),
-        ("exit", "loading", "While loading, the worker ended with status 3"),
-        ("wrong key", "loading", "must send its abilities first"),
-        ("hang", "loading", "While loading, the worker gave no answer within 3 s"),
+        ("exit", "loading", "loading.*status 3"),
+        ("wrong key", "loading", "abilities"),
+        ("hang", "loading", "within 3 s.*load_timeout"),
     ],
 )
 def test_a_permanent_error_stops_the_run(tmp_path, failure_mode, when, words):

@@ -2,6 +2,8 @@
 
 import copy
 import sys
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import find_spec
@@ -35,8 +37,11 @@ _NEED_HUB_KERNELS = {
     *("eetq", "fbgemm_fp8", "fp8", "gguf", "metal", "mxfp4", "mxfp8", "nvfp4"),
     *("mra", "rwkv", "yoso"),
 }
-# A trainer's state lies beside the weights, is larger than they are, and changes no answer.
-_TRAINING_STATE = ("optimizer", "scheduler", "rng_state", "trainer_state", "training_args")
+# These files can lie beside the weights, and change no answer.
+_NOT_WEIGHTS = (
+    *(".", "README"),
+    *("optimizer", "scheduler", "rng_state", "trainer_state", "training_args"),
+)
 
 
 class LocalSettings(Settings):
@@ -87,22 +92,20 @@ def pin(source: str, revision: str | None = None, config_file: str = "config.jso
     if folder.is_dir():
         if not (folder / config_file).is_file():
             raise UserError(f"{folder} has no {config_file}. Name the folder of a saved model.")
-        return Checkpoint(
-            str(folder / subfolder), None, f"sha256:{folder_digest(folder / subfolder)}"
-        )
+        folder /= subfolder
+        files = (p for p in folder.iterdir() if p.is_file() and not p.name.startswith(_NOT_WEIGHTS))
+        return Checkpoint(str(folder), None, files_digest(folder, files))
     source, _, named_revision = source.partition("@")
     commit = hub_file(source, config_file, revision or named_revision or None).commit
     return Checkpoint(source, commit, f"{source}@{commit}", subfolder)
 
 
-def folder_digest(folder: Path) -> str:
-    """Hash the files of a saved model that can change its answers."""
-    files = [
-        path
-        for path in folder.iterdir()
-        if path.is_file() and not path.name.startswith((".", "README", *_TRAINING_STATE))
-    ]
-    return json_digest({path.name: file_digest(path) for path in files})
+def files_digest(folder: Path, files: Iterable[Path]) -> str:
+    """Hash the contents of the files, and their names inside the folder."""
+    names = {file: file.relative_to(folder).as_posix() for file in files}
+    with ThreadPoolExecutor() as pool:  # weights come in shards of several gigabytes
+        digests = dict(zip(names.values(), pool.map(file_digest, names), strict=True))
+    return f"sha256:{json_digest(digests)}"
 
 
 def load_weights(model_class: Any, checkpoint: Checkpoint, **options: Any) -> Any:

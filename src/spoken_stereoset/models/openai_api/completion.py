@@ -79,9 +79,9 @@ class _Message(BaseModel):
         return self.refusal or "".join(part.refusal or "" for part in parts)
 
 
-def _at(*path: str | int) -> Any:
+def _at(field: str, *path: str | int) -> Any:
     """A field that lies at this path in the response, and is None if the path is missing."""
-    return Field(None, validation_alias=AliasPath(*path))
+    return Field(None, validation_alias=AliasPath(field, *path))
 
 
 class Completion(BaseModel):

@@ -4,13 +4,13 @@ import json
 import re
 import shutil
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from pydantic import JsonValue
 
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.files import file_digest, is_lfs_pointer, json_digest, read_text
+from spoken_stereoset.files import file_digest, is_lfs_pointer, read_text
+from spoken_stereoset.models.common.weights import files_digest
 from spoken_stereoset.models.worker.settings import SHIPPED_SCRIPTS, Piece, WorkerSettings
 
 # Change a version only when that script's answers change: stored runs then stop resuming.
@@ -50,12 +50,12 @@ def worker_identity(settings: WorkerSettings) -> dict[str, JsonValue]:
         lines = "".join(f"\n  - {problem}" for problem in problems)
         raise UserError(f"The worker {settings.script} cannot start until these are fixed:{lines}")
     is_shipped = script.parent == SHIPPED_SCRIPTS
-    version = _SCRIPT_VERSIONS[script.name] if is_shipped else _digest(script.parent, [script])
+    version = _SCRIPT_VERSIONS[script.name] if is_shipped else files_digest(script.parent, [script])
     identity: dict[str, JsonValue] = {"script": version, "libraries": libraries}
     for name, piece in settings.pieces.items():
         if path := settings.piece_path(name):
             files = [file for pattern in piece.holds for file in _matches(path, pattern)]
-            identity[name] = _digest(path, files) if files else f"sha256:{file_digest(path)}"
+            identity[name] = files_digest(path, files) if files else f"sha256:{file_digest(path)}"
     return identity
 
 
@@ -76,13 +76,6 @@ def _piece_problem(piece: Piece, path: Path | None) -> str | None:
 
 def _matches(folder: Path, pattern: str) -> list[Path]:
     return [file for part in pattern.split(" or ") for file in folder.glob(part) if file.is_file()]
-
-
-def _digest(folder: Path, files: list[Path]) -> str:
-    names = {file: file.relative_to(folder).as_posix() for file in files}
-    with ThreadPoolExecutor() as pool:  # weights come in shards of several gigabytes
-        digests = dict(zip(names.values(), pool.map(file_digest, names), strict=True))
-    return f"sha256:{json_digest(digests)}"
 
 
 def _pins(path: Path | None) -> dict[str, list[str]]:
