@@ -89,7 +89,7 @@ def validate(schema: type[Schema], values: object, where: str, hide_values: bool
 def _describe(problem: ErrorDetails, schema: type[BaseModel], hide: bool) -> str:
     field = ".".join(map(str, problem["loc"]))
     if problem["type"] == "missing":
-        return f"{field!r} needs a value, and is missing or empty"
+        return f"{field!r} is missing or empty, and needs a value"
     if problem["type"] == "extra_forbidden":
         known = f" (known: {', '.join(schema.model_fields)})" if len(problem["loc"]) == 1 else ""
         return f"{field!r} is not a known field{known}"

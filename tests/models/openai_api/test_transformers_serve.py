@@ -55,5 +55,8 @@ def test_it_hears_the_audio_and_a_run_completes(served, tones, tmp_path):
     options = {"limit": 1, "conditions": ["voice"], "max_new_tokens": 2}
     run = evaluate(tones.folder, f"openai:{folder}", tmp_path, settings=settings, **options)
     assert run.manifest.setup.settings["method"] == "generate"  # it gives no log-probabilities
-    assert "The server counts the audio in its prompt." in run.manifest.plans[0].notes
+    assert (
+        "The server counts tokens for the audio, which shows that the audio arrives."
+        in run.manifest.plans[0].notes
+    )
     assert set(run.trials()["key"]) == set(run.answers())
