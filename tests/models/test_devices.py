@@ -54,7 +54,7 @@ def test_cudnn_attention_and_tf32_are_off_only_while_a_model_runs():
 )
 @torch.inference_mode()
 def test_the_cpu_kernels_compute_what_torch_does(monkeypatch, options):
-    monkeypatch.setattr(cpu_kernels, "_IS_AMD", True)
+    monkeypatch.setattr(cpu_kernels, "_IS_RECENT_AMD", True)
     torch.manual_seed(0)
     rows, weights, bias = torch.randn(2, 3, 8, 300).mT, torch.randn(3, 8, 8) / 3, torch.randn(8)
 

@@ -11,8 +11,9 @@ import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-_IS_AMD = "AMD" in str(torch.cpu.get_capabilities().get("cpu_name"))
-_HAS_BFLOAT16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+_CPU = torch.cpu.get_capabilities()
+# On an AMD processor without these instructions, torch's attention was 1.6 times faster than ours.
+_IS_RECENT_AMD = "AMD" in str(_CPU.get("cpu_name")) and bool(_CPU.get("avx512_bf16"))
 _QUERIES_TOGETHER = 256  # their scores stay in the processor's cache
 
 
@@ -42,12 +43,12 @@ def _linear(rows: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None 
 
 def _is_long(query: torch.Tensor, *others: Any, **options: Any) -> bool:
     """Whether this is unmasked attention over many queries, as in an audio encoder."""
-    is_native = query.dtype == torch.float32 or (query.dtype == torch.bfloat16 and _HAS_BFLOAT16)
+    is_native = query.dtype in (torch.float32, torch.bfloat16)
     is_plain = (
         len(others) == 2 and options.get("attn_mask") is None and not options.get("is_causal")
     )
     is_square = is_plain and all(other.shape == query.shape for other in others)
-    return _IS_AMD and is_native and is_square and query.shape[-2] >= _QUERIES_TOGETHER
+    return _IS_RECENT_AMD and is_native and is_square and query.shape[-2] >= _QUERIES_TOGETHER
 
 
 def _attention(
