@@ -3,8 +3,10 @@
 import json
 import random
 import shutil
+import subprocess
 
 import pytest
+from commands import command
 from faulty_models import Sound
 from planted_models import deaf, draw, fair, stereotyped
 from stand_in_server import completion, error, heard, parts, stand_in_server
@@ -219,6 +221,24 @@ def test_a_server_that_changed_before_an_interruption_leaves_no_answer(
     assert (scores.complete, scores.domains["gender"].contrasts[0].effect) == (True, 100)
     discarded = (tmp_path / "answers" / "shard-0-of-1.discarded").read_text()
     assert not any(key in discarded for key in checked)
+
+
+def test_a_server_that_changed_before_a_kill_leaves_no_answer(server, ask, tones, tmp_path):
+    def changing(*asked):
+        if len(server.bodies) > 150:
+            process.kill()
+        return (opposite if len(server.bodies) > 60 else stereotyped)(*asked)
+
+    serve(server, changing)
+    model = ["--model", "openai:tiny", "--base-url", server.url, "--set", "logprobs=false"]
+    arguments = command(
+        "evaluate", tones.folder, *model, "--conditions", "voice", "--out", tmp_path
+    )
+    with subprocess.Popen(arguments) as process:
+        assert process.wait() < 0
+    assert len(replies(tmp_path)) > 100
+    serve(server, stereotyped)
+    assert api.score(ask()).domains["gender"].contrasts[0].effect == 100
 
 
 def test_an_unchanged_server_keeps_its_answers_after_an_interruption(server, ask, tmp_path):
