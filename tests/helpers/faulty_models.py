@@ -110,10 +110,6 @@ def brooding(audio, prompt):
     return "<think>Let me see"
 
 
-def keyed(audio, prompt, token):
-    return "A"
-
-
 def wordless(audio, prompt):
     return None
 

@@ -242,10 +242,14 @@ def test_a_function_that_cannot_be_told_to_sample_is_refused_the_papers_protocol
 
 def test_settings_and_distant_folders_stay_out_of_a_run(tmp_path, out):
     dataset = make_dataset(tmp_path / "home" / "someone" / "secret" / "dataset", items=1)
-    evaluate(dataset.folder, faulty("keyed"), out, settings={"token": "secret"})
+
+    def model(audio, prompt, token):
+        return "A" if token == "secret" else "B"
+
+    evaluate(dataset.folder, model, out, settings={"token": "secret"})
     assert "secret" not in (out / "manifest.json").read_text()
-    with pytest.raises(UserError, match="model settings was"):
-        evaluate(dataset.folder, faulty("keyed"), out, settings={"token": "other"})
+    with pytest.raises(UserError, match="has changed"):
+        evaluate(dataset.folder, model, out, settings={"token": "other"})
 
 
 def test_a_later_prompt_joins_the_main_one_and_runs_no_controls(tones, out):

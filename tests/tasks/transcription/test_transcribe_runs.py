@@ -160,7 +160,7 @@ def test_tables_as_people_write_them(tmp_path):
         (("c.wav", sentence(1), "bo", "male"), "row 3: .*c.wav: there is no such file"),
         (("../b.wav", sentence(1), "bo", "male"), "row 3: .*leads outside"),
         (("silent.wav", sentence(1), "bo", "male"), "row 3: .*is silent"),
-        (("b.wav", "", "bo", "male"), "row 3: 'transcript' is missing"),
+        (("b.wav", "", "bo", "male"), "row 3: 'transcript'.*missing"),
     ],
 )
 def test_errors_name_their_row(tmp_path, row, message):
