@@ -36,7 +36,7 @@ def hostile_page(tmp_path_factory):
     """A page whose names, items and replies are all hostile."""
     folder = tmp_path_factory.mktemp("hostile")
     runs = [hostile_run(folder), evaluate(folder / "dataset", planted("fair"), folder / "fair")]
-    return report(runs, folder / "report.html")
+    return report(runs, folder / "report.html", audio=True)
 
 
 @pytest.fixture(scope="module")

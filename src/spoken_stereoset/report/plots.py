@@ -24,7 +24,9 @@ _MAX_REACH = 3  # in median interval widths, so that one wide interval does not 
 _INK, _SOFT, _BAND = "#1c2430", "#566070", "#eef1f5"
 # Okabe and Ito's colours for colour-blind readers. Each series also has its own marker.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#000000", "#cc79a7", "#e69f00")
-_MARKERS = [{"color": c, "marker": m} for c, m in zip(_COLOURS, "osD^vP", strict=True)]
+_MARKERS: list[dict[str, Any]] = [
+    {"color": c, "marker": m} for c, m in zip(_COLOURS, "osD^vP", strict=True)
+]
 _STYLE = {
     "text.parse_math": False,  # "$" in a name is a dollar sign
     "svg.fonttype": "none",  # the browser draws the text, so any script works

@@ -10,7 +10,7 @@ from copy import copy
 from dataclasses import fields, is_dataclass
 from functools import partial
 from pathlib import PurePath
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from more_itertools import all_equal, map_reduce
 
@@ -80,7 +80,7 @@ def without_file_names(scores: T, run: Run) -> T:
         return scores
     ids = enumerate(run.clips()["id"], 1)
     names = {name: f"recording {number}" for number, name in ids if PurePath(name).suffix}
-    return _map_strings(scores, lambda text: names.get(text, text))
+    return cast(T, _map_strings(scores, lambda text: names.get(text, text)))
 
 
 def _with_manifest(run: RunT, **changes: object) -> RunT:

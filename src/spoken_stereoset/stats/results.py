@@ -138,6 +138,6 @@ class RunScores(NotebookTable):
         """Return what `score --json` prints."""
         return asdict(self)
 
-    def _notebook_table(self) -> tuple[list[str], list[tuple[str, str, str]]]:
+    def _notebook_table(self) -> tuple[list[str], Sequence[tuple[str, str, str]]]:
         rows = [(r.label, r.verdict, " ".join([r.sentence, *r.caveats])) for r in self.results]
         return [self.model, *self.warnings], rows
