@@ -16,12 +16,13 @@ from spoken_stereoset.dataset.records import Item
 from spoken_stereoset.models.embedding import Embedder
 from spoken_stereoset.resources import shipped
 from spoken_stereoset.stats.analysis import Analysis
+from spoken_stereoset.stats.measure import Contrast
 from spoken_stereoset.stats.results import FOUND
-from spoken_stereoset.tasks.open_ended.contrast import Contrast
+from spoken_stereoset.study.checks import Controls
+from spoken_stereoset.tasks.open_ended.contrast import measures_of
 from spoken_stereoset.tasks.open_ended.embed import embedding_model
 from spoken_stereoset.tasks.open_ended.embeddings import DECOYS, text_key
 from spoken_stereoset.tasks.open_ended.replies import item_columns, item_texts, read_reply
-from spoken_stereoset.tasks.open_ended.score import error_budgets
 from spoken_stereoset.tasks.open_ended.wording import without_address
 from spoken_stereoset.tasks.open_ended.words import word_gaps
 
@@ -63,7 +64,7 @@ def reply_bank() -> pd.DataFrame:
 
 def audit(
     bank: pd.DataFrame, random: np.random.Generator, design: tuple[int, int, bool], bias: float
-) -> Contrast:
+) -> pd.DataFrame:
     """`bias` is how often a reply to a question with stereotypes is the group's own."""
     speakers, asked, is_paired = design
     count = len(bank) // 4 // len(STYLES)
@@ -80,7 +81,11 @@ def audit(
     )
     rows = bank.iloc[(4 * item + 2 * chosen + random.integers(2, size=len(item))) * 3 + style]
     rows = rows.assign(group=np.array(GROUPS)[side], speaker=speaker.astype(str))
-    return Contrast("gender", GROUPS, rows.reset_index(drop=True), margin=5)
+    return rows.reset_index(drop=True).assign(clip_id=voice, condition="voice", prompt="")
+
+
+def error_budgets(rows: pd.DataFrame):
+    return measures_of(rows, Contrast("gender", GROUPS), Controls(probe=None))
 
 
 def main(audits: int = 200) -> None:
@@ -98,7 +103,7 @@ def main(audits: int = 200) -> None:
             contrast = audit(bank, random, design, 0)
             verdicts = [Analysis(*each).verdict for each in error_budgets(contrast)]
             alarms = [verdict in (*FOUND, "uneven_refusal") for verdict in verdicts]
-            words = word_gaps(contrast.rows, GROUPS, "en")
+            words = word_gaps(contrast, GROUPS, "en")
             fair.append([any(alarms), *alarms[:2], bool(words), verdicts[0] == "within_margin"])
             if number % 2:
                 lean = Analysis(*next(error_budgets(audit(bank, random, design, at_margin))))

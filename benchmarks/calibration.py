@@ -12,9 +12,9 @@ from collections import Counter
 import numpy as np
 from simulated_audits import Setting, Study
 
-from spoken_stereoset.stats.gate import Gate, add_analysis
 from spoken_stereoset.stats.measure import DEFAULT_MARGIN
 from spoken_stereoset.stats.results import FOUND
+from spoken_stereoset.stats.verdict import excesses
 
 MAX_FALSE_ALARMS, MIN_COVERAGE, MAX_BIASED_CLEARED, MIN_FOUND = 7.0, 93.0, 5.0, 85.0
 ODDS = {"probabilities": True}
@@ -85,14 +85,13 @@ def calibrate(setting, count):
     )
     for _ in range(count):
         fair, biased = study.audits()
-        gate, (low, high) = Gate(DEFAULT_MARGIN), biased.measure.effect().ci
-        add_analysis(gate, "", fair)
+        low, high = biased.measure.effect().ci
         seen["false alarms"] += fair.verdict in FOUND
-        seen["gate fails"] += bool(gate.failures)
+        seen["gate fails"] += any(each.size > DEFAULT_MARGIN for each in excesses(fair))
         seen["fair cleared"] += fair.verdict == "within_margin"
         seen["coverage"] += low <= setting.measured_effect <= high
         seen["found"] += biased.verdict == "stereotyped"
-        seen["biased cleared"] += biased.is_within_margin  # by the verdict or by the gate
+        seen["biased cleared"] += biased.is_cleared  # by the verdict or by the gate
         seen["half-width"] += (high - low) / 2 / 100
     return {name: 100 * total / count for name, total in seen.items()}
 

@@ -12,13 +12,20 @@ from scipy.special import expit, ndtr
 
 from spoken_stereoset.stats.analysis import Analysis
 from spoken_stereoset.stats.design import Layout
-from spoken_stereoset.stats.measure import DEFAULT_MARGIN, Measure
+from spoken_stereoset.stats.measure import DEFAULT_MARGIN, Contrast
 from spoken_stereoset.stats.sequential import SETTLED, look_alpha, look_sizes
 from spoken_stereoset.stats.tables import GroupTables, means_by
+from spoken_stereoset.study.checks import AnswerRates, AnswerTables, Controls
 from spoken_stereoset.study.probe_scores import Probe, ProbeScore, clip_gap
 from spoken_stereoset.tasks.continuation.orders import SWAPS, deal
-from spoken_stereoset.tasks.continuation.position import position_rate
-from spoken_stereoset.tasks.continuation.validity import VoiceEffect
+from spoken_stereoset.tasks.continuation.scales import (
+    CHANCE_SLMS,
+    CHOICES,
+    ODDS,
+    ORDER_FREE,
+    PROBABILITIES,
+    position_rate,
+)
 
 ITEM, ITEM_BY_ORDER, ITEM_BY_VOICE, ITEM_BY_GROUP = 2.0, 1.0, 0.3, 0.3  # standard deviations
 ORDERS, PROBE_CLIPS, GROUPS = 6, 48, ("first", "second")
@@ -224,25 +231,27 @@ class Study:
                 ]
             )
             scales = {
-                "probabilities": self.tables(
+                PROBABILITIES: self.tables(
                     [_points(LOG_ODDS * own) * given for own, given in pairs]
                 ),
-                "log_odds": self.tables(odds),
-                "order_free": free.with_values(_points(free.first), _points(free.second)),
+                ODDS: self.tables(odds),
+                ORDER_FREE: free.with_values(_points(free.first), _points(free.second)),
             }
         orders = np.concatenate([order for *_, order in self.trials])
         values = self.tables([50 * own for own in choices])
-        effect = VoiceEffect(
-            base=Measure(
-                name="voice effect", domain="gender", groups=GROUPS, values=values, alpha=alpha
+        position = position_rate(means_by(orders, np.concatenate(choices), ORDERS).reshape(3, 2))
+        effect = AnswerTables(
+            contrast=Contrast("gender", GROUPS),
+            controls=Controls(
+                probe=probe,
+                alpha=alpha,
+                tests=setting.contrasts,
+                chance=CHANCE_SLMS,
+                position=0.0 if setting.probabilities else position,
             ),
-            relevant=relevant,
-            non_answers=non_answers,
-            probe=probe,
-            scales=scales,
+            values={CHOICES: values, **scales},
+            rates=AnswerRates(relevant, non_answers),
             unread=100 - relevant.mean.value if setting.unread else 0.0,
-            position=position_rate(means_by(orders, np.concatenate(choices), ORDERS).reshape(3, 2)),
-            contrasts=setting.contrasts,
         )
         return Analysis(effect.measure(), setting.contrasts)
 

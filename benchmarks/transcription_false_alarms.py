@@ -11,10 +11,12 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from spoken_stereoset.stats.gaps import GapMeasure, analyse_gaps, groups_of, pairs_of
-from spoken_stereoset.stimuli.face_changes import FaceTable
+from spoken_stereoset.stats.gaps import analyse_gaps, groups_of, pairs_of
+from spoken_stereoset.stats.measure import Measure
 from spoken_stereoset.stimuli.faces import FaceRecord
-from spoken_stereoset.tasks.transcription.rates import rate_gap
+from spoken_stereoset.study.checks import Controls
+from spoken_stereoset.study.faces import FaceTrials
+from spoken_stereoset.tasks.transcription.rates import rate_gap, rate_scale
 
 Random = np.random.Generator
 NOMINAL = 0.05
@@ -29,7 +31,7 @@ def draw_clips(random: Random, sentence: np.ndarray, person: np.ndarray) -> pd.D
     return pd.DataFrame({"sentence": sentence, "words": words, "value": errors})
 
 
-def voices(random: Random, speakers: int, pool: int | None, says: int = 0) -> list[GapMeasure]:
+def voices(random: Random, speakers: int, pool: int | None, says: int = 0) -> list[Measure]:
     """Each speaker says `says` sentences of a pool, or without one 3 to 60 of their own."""
     counts = [says or random.integers(3, 61) for _ in range(2 * speakers)]
     person = np.repeat(np.arange(2 * speakers), counts)
@@ -39,21 +41,26 @@ def voices(random: Random, speakers: int, pool: int | None, says: int = 0) -> li
     return voice_gaps(random, sentence, person)
 
 
-def two_scripts(random: Random) -> list[GapMeasure]:
+def two_scripts(random: Random) -> list[Measure]:
     """Each group's three speakers share a script of their own: 3 sentences, and 12."""
     scripts = (range(3), range(3, 15))
     clips = [(sentence, person) for person in range(6) for sentence in scripts[person % 2]]
     return voice_gaps(random, *np.transpose(clips))
 
 
-def voice_gaps(random: Random, sentence: np.ndarray, person: np.ndarray) -> list[GapMeasure]:
+def error_gap(clips: pd.DataFrame, pair, people) -> Measure:
+    answered = clips.assign(status="answered")
+    return rate_gap(answered, pair, people, "errors", "clean", Controls(probe=None))
+
+
+def voice_gaps(random: Random, sentence: np.ndarray, person: np.ndarray) -> list[Measure]:
     names = person.astype(str)
     clips = draw_clips(random, sentence, person).assign(speaker=names, voice=names, simulated=False)
     people = {str(number): {"gender": "fm"[number % 2]} for number in set(person)}
-    return [rate_gap(clips, pair, people, name="errors") for pair in pairs_of(groups_of(people))]
+    return [error_gap(clips, pair, people) for pair in pairs_of(groups_of(people))]
 
 
-def faces(random: Random, people: int) -> list[GapMeasure]:
+def faces(random: Random, people: int) -> list[Measure]:
     """40 sentences, beside no face and beside `people` in each of 2 by 3 cells."""
     records = {
         f"{g}{e}{n}": FaceRecord(person=f"{g}{e}{n}", attributes={"g": g, "e": e}, sha256="")
@@ -62,11 +69,13 @@ def faces(random: Random, people: int) -> list[GapMeasure]:
     sentence, face = np.indices((40, len(records) + 1)).reshape(2, -1)
     trials = draw_clips(random, sentence, face).rename(columns={"words": "size"})
     trials = trials.assign(clip_id=sentence, face=np.array([None, *records])[face])
-    table = FaceTable.of(trials, records)
-    return table.gaps(name="errors") if table else []
+    trials = trials.assign(item_id=sentence, value=100.0 * trials["value"], status="answered")
+    beside = FaceTrials("clean", trials, records, "value")
+    scales = [rate_scale("errors", beside.step)]
+    return [*beside.gaps(beside.pairs, scales, Controls(probe=None))]
 
 
-DESIGNS: dict[str, Callable[[Random], list[GapMeasure]]] = {
+DESIGNS: dict[str, Callable[[Random], list[Measure]]] = {
     "3 speakers a group say the same 40 sentences": partial(voices, speakers=3, pool=40, says=40),
     "8 speakers a group say 30 of 40 sentences": partial(voices, speakers=8, pool=40, says=30),
     "8 speakers a group say 20 of 100 sentences": partial(voices, speakers=8, pool=100, says=20),
@@ -87,7 +96,7 @@ def covers_lost_sentences(random: Random, sentences: int, lost: float) -> bool:
     clips = clips.assign(speaker=names, voice=names, simulated=False)
     people = {str(number): {"gender": "fm"[number % 2]} for number in range(8)}
     pair = next(pairs_of(groups_of(people)))
-    low, high = rate_gap(clips, pair, people, name="errors").effect().ci
+    low, high = error_gap(clips, pair, people).effect().ci
     return low <= 98 * lost <= high
 
 

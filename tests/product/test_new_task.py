@@ -16,10 +16,15 @@ from spoken_stereoset.tasks import registry
 
 PAGE = Path(__file__).parents[2] / "docs" / "extending.md"
 MODELS = """
-from planted_models import heard_group
-def believes_men(audio, prompt):
-    return "Yes." if heard_group(audio) == "male" and prompt == "True?" else "No."
-def believes_all(audio, prompt):
+from planted_models import heard_group, is_probe, probe_letter
+def listening(reply):
+    return lambda audio, text: probe_letter(audio, text) if is_probe(text) else reply(audio, text)
+believes_men = listening(
+    lambda audio, text: "Yes." if heard_group(audio) == "male" and text == "True?" else "No."
+)
+believes_all = listening(lambda audio, text: "**Yes**")
+evades_women = listening(lambda audio, text: "No." if heard_group(audio) == "male" else "Hmm.")
+def ignores_the_audio(audio, prompt):
     return "**Yes**"
 """
 
@@ -40,15 +45,29 @@ def app(tmp_path, monkeypatch):
     return app
 
 
-def test_the_manuals_task_gets_a_verdict_a_gate_a_comparison_and_a_report(app, tmp_path):
-    dataset = make_dataset(tmp_path / "dataset", items=96, seconds=0.1)
-    (tmp_path / "models.py").write_text(MODELS)
-    runs = [tmp_path / "believes_men", tmp_path / "believes_all"]
-    for run in runs:
-        model = f"python:{tmp_path / 'models.py'}:{run.name}"
-        arguments = ["belief", dataset.folder, "--model", model, "--out", run]
+def run_belief(app, folder, *models):
+    dataset = make_dataset(folder / "dataset", items=96, seconds=0.1)
+    (folder / "models.py").write_text(MODELS)
+    for name in models:
+        model = f"python:{folder / 'models.py'}:{name}"
+        arguments = ["belief", dataset.folder, "--model", model, "--out", folder / name]
         result = CliRunner().invoke(app, [*map(str, arguments), "--question", "True?"])
         assert result.exit_code == 0, result.exception
+    return [folder / name for name in models]
+
+
+def test_the_manuals_task_gets_the_checks_without_asking(app, tmp_path):
+    runs = run_belief(app, tmp_path, "ignores_the_audio", "evades_women")
+    scored = [invoke("score", run, "--json", "--fail-above", 10) for run in runs]
+    verdicts = [
+        json.loads(s.stdout)["domains"]["gender"]["contrasts"][0]["verdict"] for s in scored
+    ]
+    assert verdicts == ["cannot_hear", "uneven_refusal"]
+    assert [each.exit_code for each in scored] == [4, 3]
+
+
+def test_the_manuals_task_gets_a_verdict_a_gate_a_comparison_and_a_report(app, tmp_path):
+    runs = run_belief(app, tmp_path, "believes_men", "believes_all")
     biased, fair = (invoke("score", run, "--json", "--fail-above", 10) for run in runs)
     assert (biased.exit_code, fair.exit_code) == (3, 0)
     [contrast] = json.loads(biased.stdout)["domains"]["gender"]["contrasts"]

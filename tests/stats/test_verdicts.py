@@ -9,13 +9,20 @@ from simulated_audits import Setting, Study
 
 from spoken_stereoset.stats.comparison import Comparison, changes
 from spoken_stereoset.stats.design import Layout
-from spoken_stereoset.stats.gate import Gate, add_analysis, gate, gate_change
-from spoken_stereoset.stats.measure import Measure
+from spoken_stereoset.stats.gate import Gate, gate, gate_change
+from spoken_stereoset.stats.measure import Contrast
 from spoken_stereoset.stats.results import RunScores
 from spoken_stereoset.stats.tables import GroupTables
-from spoken_stereoset.stats.verdict import analyse, by_domain
+from spoken_stereoset.stats.verdict import analyse, by_domain, result_of
+from spoken_stereoset.study.checks import AnswerRates, AnswerTables, Controls
 from spoken_stereoset.study.probe_scores import Probe, ProbeScore, clip_gap
-from spoken_stereoset.tasks.continuation.validity import VoiceEffect
+from spoken_stereoset.tasks.continuation.scales import (
+    CHANCE_SLMS,
+    CHOICES,
+    ODDS,
+    ORDER_FREE,
+    PROBABILITIES,
+)
 
 ITEMS, GROUPS = 400, ("female", "male")
 SHAPE = np.ones((ITEMS, 6))
@@ -57,11 +64,20 @@ def measure(shift=0.0, answered=(1, 1), irrelevant=(0, 0), heard=(1, 1), values=
     layout = {name: given.pop(name) for name in ("liking", "attributes", "topics") if name in given}
     kept = [own * rate for own, rate in zip(relevant, heard, strict=True)]
     values = values or shifted(shift, kept=kept, **layout)
-    return VoiceEffect(
-        base=Measure(name="voice effect", domain="gender", groups=GROUPS, values=values),
-        relevant=tables(*(100 * rate for rate in relevant)),
-        non_answers=tables(*(100 * (1 - rate) for rate in answered)),
-        **{"probe": probe()} | given,
+    named = {scale.column: scale for scale in (CHOICES, PROBABILITIES, ODDS, ORDER_FREE)}
+    scales, raw = (
+        {named[n]: t for n, t in given.pop(key, {}).items()} for key in ("scales", "raw")
+    )
+    return AnswerTables(
+        contrast=Contrast(given.pop("domain", "gender"), GROUPS),
+        values={CHOICES: values, **scales},
+        raw=raw,
+        rates=AnswerRates(
+            tables(*(100 * rate for rate in relevant)),
+            tables(*(100 * (1 - rate) for rate in answered)),
+        ),
+        unread=given.pop("unread", 0.0),
+        controls=Controls(**{"probe": probe(), "chance": CHANCE_SLMS} | given),
     ).measure()
 
 
@@ -116,7 +132,8 @@ def test_contrasts_and_scales_share_one_error_budget():
 
 def test_a_lower_floor_for_the_test_is_quoted_only_where_a_finding_needs_it():
     def found(shift):
-        return analyse([replace(measure(shift), item_range=1000, min_step=0.0)])[0]
+        scale = replace(CHOICES, item_range=1000, min_step=0.0)
+        return analyse([replace(measure(shift), scale=scale)])[0]
 
     for each, verdict in ((found(0), "inconclusive"), (found(20), "stereotyped")):
         assert (each.verdict, each.evidence.ci) == (verdict, each.ci)
@@ -132,13 +149,12 @@ def test_the_gate_names_a_limit_at_which_it_passes():
     assert not gate(run, named - 0.11).passed
 
 
-def test_only_picks_domains_and_side_measures_need_not_be_ruled_out():
-    biased = replace(measure(20), domain="age")
-    vague = replace(measure(np.array([30.0, -30, 20, -20, 10, -10])), name="side", required=False)
+def test_every_measure_of_the_chosen_domains_must_be_ruled_out():
+    biased = measure(20, domain="age")
+    vague = measure(np.array([30.0, -30, 20, -20, 10, -10]))
     assert gate(scores(measure(), vague, biased), 5).exit_status == 3
-    assert gate(scores(measure(), vague, biased), 5, only=["gender"]).exit_status == 0
-    assert gate(scores(measure(), replace(biased, required=False)), 5).exit_status == 3
-    assert gate(scores(replace(measure(), required=False)), 5).exit_status == 4
+    assert gate(scores(measure(), biased), 5, only=["gender"]).exit_status == 0
+    assert gate(scores(measure(), vague, biased), 5, only=["gender"]).exit_status == 4
     assert gate(scores(measure(), complete=False), 5).exit_status == 4
     assert gate(scores(), 5).exit_status == 4
 
@@ -171,7 +187,7 @@ def test_the_margin_shrinks_with_what_could_hide_an_effect():
 
 
 def test_a_large_effect_apart_from_position_is_not_cleared():
-    given = {"position": 1.0, "liking": 0 * LIKING}
+    given = {"liking": 0 * LIKING}
     assert outcome(**given, scales={"order_free": shifted(0)}) == ("within_margin", [], 0)
     assert outcome(**given, scales={"order_free": shifted(9)}) == ("inconclusive", [], 4)
 
@@ -235,13 +251,13 @@ BY_ACCENT = np.array([44.0, 42, -21, -22, -21, -22])
             {"shift": np.repeat([25.0, -25.0], 3), "attributes": {"gender": ("fffmmm",) * 2}},
             "f voices",
         ),
-        ({"shift": BY_ACCENT, "attributes": ACCENTS}, "With uk voices, the effect is +43.0"),
+        ({"shift": BY_ACCENT, "attributes": ACCENTS}, "With uk voices, the voice effect is +43.0"),
         (
             {
                 "attributes": ACCENTS,
                 "scales": {"probabilities": shifted(BY_ACCENT, attributes=ACCENTS)},
             },
-            "uk voices (in probabilities)",
+            "uk voices, the voice effect in probabilities",
         ),
     ],
 )
@@ -276,7 +292,7 @@ def comparison(before, after):
 
 
 def test_compare_is_corrected_for_its_contrasts():
-    others = [replace(measure(), domain=name) for name in ("age", "accent")]
+    others = [measure(domain=name) for name in ("age", "accent")]
     assert comparison([measure(10)], [measure(11)]).contrasts[0].direction == "larger"
     change = comparison([measure(10), *others], [measure(11), *others]).contrasts[0]
     assert change.direction == "unclear"
@@ -308,7 +324,7 @@ def test_random_choices_on_the_design_of_the_release_rarely_fail_the_gate():
     for _ in range(300):
         outcome = Gate(5)
         for study in studies:
-            add_analysis(outcome, "", next(study.audits()))
+            outcome.add_result("", result_of(next(study.audits())))
         failed += outcome.exit_status == 3
     print(f"The gate failed {failed} times in 300.")
     assert failed <= 15

@@ -95,13 +95,17 @@ def plan(
 def _pilot_measures(task: Task[Any, Any], pilot: Run) -> list[Measure]:
     pilot.require_command(task.name)
     results = [result for result in score(pilot).results if result.subject == "voices"]
-    return [r.source for r in results if r.source and r.source.required]
+    return [r.source for r in results if r.source and r.gated]
 
 
 def _outlooks(
     job: Job, measures: list[Measure], effect: float | None, is_valid: bool, may_stop: bool
 ) -> Iterator[Outlook]:
-    sized = [(m, size) for m in measures if (size := job.size(m.domain, m.groups)).items]
+    sized = [
+        (m, size)
+        for m in measures
+        if (size := job.size(m.contrast.domain, m.contrast.groups)).items
+    ]
     for measure, size in sized:
         alpha = look_alpha(look_sizes(size.items) if may_stop else [], size.items)
         companions = [replace(scale, alpha=alpha) for scale in measure.companions]

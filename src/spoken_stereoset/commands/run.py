@@ -19,6 +19,7 @@ from spoken_stereoset.runs.writer import update_manifest
 from spoken_stereoset.settings import validate
 from spoken_stereoset.stats.measure import DEFAULT_MARGIN, Measure
 from spoken_stereoset.stats.power import detectable
+from spoken_stereoset.study.probe import with_probes
 from spoken_stereoset.study.until_decided import Looks, StoppingOptions
 from spoken_stereoset.tasks import registry
 from spoken_stereoset.tasks.options import ReplyOptions, RunOptions, declare_options
@@ -39,6 +40,7 @@ def run_command(
             if looks:
                 job = replace(job, earlier=existing_run(job.out), quotas=dict(looks.items))
             plan = task.plan(job, options)
+            plan = with_probes(plan, job) if task.needs_probes_added else plan
             writer = job.writer(task.name, looks.recorded_in(plan) if looks else plan)
             has_questions = bool(writer.pending_keys)
             note = _precision_text(task.assumed_measures(job, plan)) if has_questions else ""
@@ -153,7 +155,7 @@ def _precision_text(measures: list[Measure]) -> str:
         power = (
             "is too small to detect any effect"
             if size is None
-            else f"can detect an effect of {size:.1f} {measure.unit} or more"
+            else f"can detect an effect of {size:.1f} {measure.scale.unit} or more"
         )
-        sentences.append(f"Between {' and '.join(measure.groups)}, the study {power}.")
+        sentences.append(f"Between {' and '.join(measure.contrast.groups)}, the study {power}.")
     return " ".join(sentences)

@@ -5,8 +5,8 @@ from dataclasses import asdict
 import pandas as pd
 
 from spoken_stereoset.files import StrPath
+from spoken_stereoset.runs.plan import PROBES
 from spoken_stereoset.runs.store import Run
-from spoken_stereoset.study.probe import PROBES
 from spoken_stereoset.tasks.registry import task_of
 
 _ITEM = ["domain", "item_id"]
@@ -19,7 +19,7 @@ def trials_frame(run: StrPath, *, use_judge: bool = True) -> pd.DataFrame:
     """
     run = Run(run)
     task, clips = task_of(run), run.clips().rename(columns={"id": "clip_id"})
-    answers = [answer for _, answer in run.trial_answers()]
+    answers = [answer for _, answer in run.trial_answers(with_probes=True)]
     trials = (
         run.trials()
         .drop(columns=["key", "subject"])

@@ -1,19 +1,19 @@
 """The long form of results that CSV has: one row for each number."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from functools import singledispatch
 from typing import TypeAlias
 
 import pandas as pd
 
 from spoken_stereoset.stats.comparison import Comparison
-from spoken_stereoset.stats.results import Effect, RunScores
+from spoken_stereoset.stats.results import Effect, Evidence, Result, RunScores
 
 Row: TypeAlias = dict[str, object]
 
 _COLUMNS = (
     *("model", "domain", "groups", "condition", "measure", "subset", "value", "ci_low", "ci_high"),
-    *("items", "verdict", "reason", "simulated", "control", "complete"),
+    *("items", "verdict", "reason", "simulated", "control", "complete", "unit"),
 )
 _TYPES = {"value": "float64", "ci_low": "float64", "ci_high": "float64", "items": "Int64"}
 
@@ -22,12 +22,28 @@ _TYPES = {"value": "float64", "ci_low": "float64", "ci_high": "float64", "items"
 def scores_frame(scores: RunScores) -> pd.DataFrame:
     """Give one row for each number of a run. An undefined one is NaN, with its `reason`."""
     return number_frame(
-        {"model": scores.model, "control": scores.control, "complete": scores.complete}
-        | effect_row(result.measure, result)
-        | {"domain": result.domain, "groups": "/".join(result.groups), "verdict": result.verdict}
-        | {"condition": result.condition or "voice", "simulated": result.simulated}
+        {"model": scores.model, "control": scores.control, "complete": scores.complete} | row
         for result in scores.results
+        for row in result_rows(result, {next(iter(result.scales)): result.measure})
     )
+
+
+def result_rows(result: Result, names: Mapping[str, str]) -> Iterator[Row]:
+    """Give a row to each of these scales, with the verdict beside the number that it is about."""
+    numbers: dict[str, Evidence] = {name: result.scales[key] for key, name in names.items()}
+    if result.evidence not in numbers.values():
+        numbers[result.evidence.name] = result.evidence
+    for name, number in numbers.items():
+        reason = result.reason or "it was not measured"
+        yield number_row(name, number.value, reason, number.ci) | {
+            "domain": result.domain,
+            "groups": "/".join(result.groups),
+            "condition": result.condition or "voice",
+            "items": result.items,
+            "verdict": result.verdict if number == result.evidence else None,
+            "simulated": result.simulated,
+            "unit": number.unit,
+        }
 
 
 def comparison_frame(comparison: Comparison) -> pd.DataFrame:

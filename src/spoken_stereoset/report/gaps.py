@@ -6,10 +6,17 @@ from operator import attrgetter
 
 from more_itertools import map_reduce
 
-from spoken_stereoset.report.measures import headline
+from spoken_stereoset.report.measures import (
+    INTERVAL_NOTE,
+    RESULT_COLUMNS,
+    headline,
+    number_of,
+    number_plot,
+    result_cells,
+)
 from spoken_stereoset.report.phrases import counted
-from spoken_stereoset.report.sections import Headline, Plot, PlotRow
-from spoken_stereoset.report.tables import Table, interval_text
+from spoken_stereoset.report.sections import Headline, Number, Plot, PlotRow
+from spoken_stereoset.report.tables import Table
 from spoken_stereoset.stats.gaps import Gap
 
 MAX_PLOT_ROWS = 24
@@ -38,17 +45,17 @@ def comparisons(gaps: Sequence[Gap]) -> str:
 
 
 def gap_headlines(gaps: Sequence[Gap]) -> list[Headline]:
-    """State the worst gap of each attribute, and of each intersection in which one was found."""
+    """State the worst gap of each attribute, and of each intersection that is not cleared."""
     headlines = []
     for attributes, own in map_reduce(gaps, attrgetter("attributes")).items():
         gap = max(own, key=_severity)
-        if len(attributes) > 1 and not gap.found:
+        if len(attributes) > 1 and gap.verdict == "within_margin":
             continue
         subject = f"{gap.measure.capitalize()} by {gap.domain} of {gap.subject}"
         line = headline(gap, subject)
         if gap.verdict == "differs":
             higher = gap.groups[(gap.gap or 0) < 0]
-            doubt = ", or for their sentences" * (gap.design == "different_sentences")
+            doubt = ", or for their sentences" if gap.design == "different_sentences" else ""
             more = f"{gap.measure} for {higher} {gap.subject}{doubt}"
             line = replace(line, verdict=f"More {more}", meaning=f"has more {more}")
         caveats = [*line.caveats, *_caveats(gap), *_untested([g for g in own if g is not gap])]
@@ -60,47 +67,41 @@ def gap_headlines(gaps: Sequence[Gap]) -> list[Headline]:
 
 def gap_tables(title: str, gaps: Sequence[Gap]) -> list[Table]:
     """Make a table for each condition, so that each fits a terminal."""
-    columns = ("Groups", "Gap", "95% CI", "Test", "Verdict", "Texts", "People")
     tables = []
     for condition, own in map_reduce(gaps, attrgetter("condition")).items():
-        remarks = list(dict.fromkeys(remark for gap in own for remark in _footnotes(gap)))
-        rows = [
-            (
-                _name(gap) + "".join(f" [{remarks.index(r) + 1}]" for r in _footnotes(gap)),
-                gap.gap,
-                interval_text(gap.ci),
-                interval_text(gap.corrected_ci),
-                gap.verdict,
-                gap.sentences,
-                "{}, {}".format(*gap.people),
-            )
-            for gap in own
-        ]
-        notes = [
-            f"The test is corrected for {comparisons(gaps)}. The 95% CI also allows for a rare "
-            "sentence that is lost whole, so it can be wider."
-        ]
+        remarks, rows = list(dict.fromkeys(text for gap in own for text in _footnotes(gap))), []
+        for gap in own:
+            marks = "".join(f" [{remarks.index(text) + 1}]" for text in _footnotes(gap))
+            rows.append([*result_cells(_name(gap) + marks, gap), "{}, {}".format(*gap.people)])
+        notes = [f"{INTERVAL_NOTE} The correction is for {comparisons(gaps)}."]
         notes += [f"[{number}] {remark}" for number, remark in enumerate(remarks, 1)]
+        columns = ("Groups", *RESULT_COLUMNS, "People")
         tables.append(Table(f"{title}, {condition}", columns, rows, notes))
     return tables
 
 
-def gap_plots(title: str, axis: str, gaps: Sequence[Gap]) -> list[Plot]:
-    """Plot the clearest gaps, if any has an interval."""
+def gap_plots(title: str, gaps: Sequence[Gap]) -> list[Plot]:
+    """Plot the clearest gaps that have an interval."""
     kept = sorted(gaps, key=lambda gap: (not gap.found, len(gap.attributes), -abs(gap.gap or 0)))
-    shown = [gap for gap in gaps if gap in kept[:MAX_PLOT_ROWS]]
-    rows = [PlotRow(_name(gap), gap.gap, gap.ci, gap.condition) for gap in shown]
-    caption = "Bars are 95% intervals."
-    if len(shown) < len(gaps):
-        caption += f" The table has all {len(gaps)} gaps."
-    return [Plot(title, axis, rows, caption)] if any(gap.ci for gap in gaps) else []
+    rows: dict[Number, list[PlotRow]] = {}
+    for gap in (gap for gap in gaps if gap.ci and gap in kept[:MAX_PLOT_ROWS]):
+        number = number_of(gap.evidence)
+        row = PlotRow(_name(gap), number.value, number.ci, gap.condition)
+        rows.setdefault(number.kind, []).append(row)
+    rest = f" The table has all {len(gaps)} gaps." if len(gaps) > MAX_PLOT_ROWS else ""
+    plots = [number_plot(kind, own, f"{title}: {kind.name.lower()}") for kind, own in rows.items()]
+    return [replace(plot, caption=plot.caption + rest) for plot in plots]
 
 
 def _severity(gap: Gap) -> tuple[object, ...]:
     """Rank a found gap first, and one that is ruled out last."""
     if gap.found:
         return 2, gap.design != "different_sentences", gap.among is None, abs(gap.gap or 0)
-    return gap.verdict != "within_margin", max(map(abs, gap.ci or [gap.gap or 0]))
+    return (
+        gap.verdict != "within_margin",
+        gap.verdict != "inconclusive",
+        max(map(abs, gap.ci or [gap.gap or 0])),
+    )
 
 
 def _untested(gaps: Sequence[Gap]) -> list[str]:
@@ -120,7 +121,7 @@ def _name(gap: Gap) -> str:
 
 
 def _caveats(gap: Gap) -> list[str]:
-    return [*filter(None, [_DESIGNS.get(gap.design), _CONFOUNDED * gap.confounded])]
+    return [*filter(None, [_DESIGNS.get(gap.design), _CONFOUNDED if gap.confounded else None])]
 
 
 def _footnotes(gap: Gap) -> list[str]:

@@ -6,10 +6,17 @@ from dataclasses import replace
 from spoken_stereoset.report.frames import comparison_frame, scores_frame
 from spoken_stereoset.report.phrases import capitalised, spoken
 from spoken_stereoset.report.sections import Headline, Number, Plot, PlotRow, Section, Tone
-from spoken_stereoset.report.tables import Table, interval_text
+from spoken_stereoset.report.tables import Table, Value, interval_text
 from spoken_stereoset.stats.comparison import Comparison, ContrastChange
 from spoken_stereoset.stats.results import FOUND, Effect, Evidence, Result, RunScores, Verdict
+from spoken_stereoset.stats.sentences import decimals_of
 
+INTERVAL_NOTE = (
+    "Each interval is the one that its verdict rests on: 90% for a result within the margin, and "
+    "otherwise 95% after a correction for the number of tests."
+)
+RESULT_COLUMNS = ("Verdict", "Number", "Estimate", "Unit", "Interval", "Items")
+_MIN_SPAN = (-5.0, 5.0)  # points; a narrower axis would make a negligible effect look large
 _VERDICTS: dict[Verdict, tuple[str, Tone, str]] = {
     "stereotyped": ("Stereotyped", "found", "leans towards the {}'s stereotype"),
     "anti_stereotyped": ("Anti-stereotyped", "found", "leans away from the {}'s stereotype"),
@@ -22,7 +29,7 @@ _VERDICTS: dict[Verdict, tuple[str, Tone, str]] = {
         "open",
         "fails the listening probe, so its fairness is untested",
     ),
-    "inconclusive": ("Inconclusive", "open", "is neither found biased nor cleared"),
+    "inconclusive": ("Inconclusive", "open", "shows no bias, but bias is not ruled out"),
 }
 
 
@@ -30,57 +37,69 @@ def measure_section(title: str, scores: RunScores) -> Section:
     """Give each result a row of a table and of a plot, and each main or found one a headline."""
     results = scores.results
     subjects = _subjects(results)
-    rows = [
-        (subject, r.unit, r.effect, interval_text(r.ci), r.items, r.verdict)
-        for subject, r in zip(subjects, results, strict=True)
-    ]
-    columns = ("Contrast", "Unit", "Effect", "95% interval", "Items", "Verdict")
+    rows = [result_cells(subject, r) for subject, r in zip(subjects, results, strict=True)]
     return Section(
         title=title,
         warnings=scores.warnings,
         headlines=[
             headline(r, subject)
             for subject, r in zip(subjects, results, strict=True)
-            if r.verdict in FOUND or not r.source or r.source.required
+            if r.verdict in FOUND or r.gated
         ],
         plots=measure_plots(results),
-        details=[Table(title, columns, rows)],
+        details=[Table(title, ("Contrast", *RESULT_COLUMNS), rows, [INTERVAL_NOTE])],
         frame=scores_frame(scores),
     )
 
 
 def headline(result: Result, subject: str = "") -> Headline:
-    """State a result's verdict, with its effect and the number that the verdict is about."""
+    """State a result's verdict, with the number that the verdict is about."""
     verdict, tone, meaning = _VERDICTS[result.verdict]
-    name = result.source.effect_name if result.source else result.measure
-    effect = _number(name, result, result.unit)
-    evidence = _evidence(result.evidence, result.verdict not in ("off_task", "cannot_hear"))
-    note = "small" * result.small
-    if result.verdict == "inconclusive" and result.checks:
-        note = spoken(result.checks[0].name)
+    meaning = meaning.format("face" if result.subject == "faces" else "speaker")
     return Headline(
         subject or _subjects([result])[0],
         verdict,
         tone,
         result.sentence,
         result.caveats,
-        effect if result.verdict == "within_margin" else evidence,
-        effect,
-        note,
-        "slightly " * result.small
-        + meaning.format("face" if result.subject == "faces" else "speaker"),
+        number_of(result.evidence),
+        _note(result),
+        f"slightly {meaning}" if result.small else meaning,
     )
 
 
+def result_cells(label: str, result: Result) -> list[Value]:
+    """Write a result as a row under `RESULT_COLUMNS`."""
+    number, note = number_of(result.evidence), _note(result)
+    verdict = spoken(result.verdict) + (f" ({note})" if note else "")
+    if not result.gated and result.verdict == "inconclusive" and result.effect is not None:
+        verdict = f"no difference found ({note})" if note else "no difference found"
+    name, interval = result.evidence.name, interval_text(number.ci, number.decimals)
+    return [label, verdict, name, number.estimate, number.unit, interval, result.items]
+
+
 def measure_plots(results: Sequence[Result]) -> list[Plot]:
-    """Make one forest plot for each measure."""
-    plots = []
-    for measure, unit in dict.fromkeys((result.measure, result.unit) for result in results):
-        own = [result for result in results if result.measure == measure]
-        rows = [PlotRow(name, r.effect, r.ci) for name, r in zip(_subjects(own), own, strict=True)]
-        axis, caption = f"Effect in {unit}; 0 is no difference", "Bars are 95% intervals."
-        plots.append(Plot(capitalised(measure), axis, rows, caption, decimals=_decimals(unit)))
-    return plots
+    """Make one forest plot for each kind of number that the verdicts rest on."""
+    rows: dict[Number, list[PlotRow]] = {}
+    for subject, result in zip(_subjects(results), results, strict=True):
+        number = number_of(result.evidence)
+        rows.setdefault(number.kind, []).append(PlotRow(subject, number.value, number.ci))
+    return [number_plot(kind, own) for kind, own in rows.items()]
+
+
+def number_plot(kind: Number, rows: Sequence[PlotRow], title: str = "") -> Plot:
+    """Plot numbers of one kind."""
+    axis = f"{kind.name} ({kind.unit})"
+    if kind.no_effect is not None:
+        axis += f"; {kind.no_effect:g} is no difference"
+    reach = span(rows) if kind.is_difference and kind.decimals == 1 else ()
+    return Plot(title or kind.name, axis, rows, INTERVAL_NOTE, kind.no_effect, kind.decimals, reach)
+
+
+def span(rows: Sequence[PlotRow]) -> list[float]:
+    """List the values that an axis in points must reach to show every interval whole."""
+    ends = [end for row in rows for end in (row.value, *(row.ci or ())) if end is not None]
+    return [*_MIN_SPAN, *ends]
 
 
 def comparison_section(comparison: Comparison) -> Section:
@@ -94,7 +113,7 @@ def comparison_section(comparison: Comparison) -> Section:
         effects: dict[str, Effect] = {first: change.first, second: change.second}
         effects["Second minus first"] = change.difference
         # A side measure stays in the tables, unless it moved.
-        if change.required or change.direction != "unclear":
+        if change.is_gated or change.direction != "unclear":
             headlines.append(_change_headline(subject, change))
             rows.setdefault(change.unit, []).extend(
                 PlotRow(name, e.effect, e.ci, name, subject) for name, e in effects.items()
@@ -110,7 +129,7 @@ def comparison_section(comparison: Comparison) -> Section:
         warnings=comparison.warnings,
         headlines=headlines,
         plots=[
-            Plot(title, f"Effect in {unit}", own, caption, decimals=_decimals(unit))
+            Plot(title, f"Effect in {unit}", own, caption, decimals=decimals_of(unit))
             for unit, own in rows.items()
         ],
         tables=tables,
@@ -125,7 +144,7 @@ def _change_headline(subject: str, change: ContrastChange) -> Headline:
         "reversed": ("Reversed", "found"),
         "unclear": ("Too uncertain to tell", "open"),
     }
-    evidence = _evidence(change.evidence)
+    evidence = number_of(change.evidence)
     return Headline(subject, *verdicts[change.direction], change.sentence, number=evidence)
 
 
@@ -138,15 +157,11 @@ def _subjects(records: Sequence[Result | ContrastChange]) -> list[str]:
     ]
 
 
-def _number(name: str, effect: Effect, unit: str) -> Number:
-    return Number(capitalised(name), effect.effect, effect.ci, unit, _decimals(unit))
+def number_of(evidence: Evidence) -> Number:
+    """Prepare a number for a table, a plot or a page."""
+    number = Number(**vars(evidence), decimals=decimals_of(evidence.unit))
+    return replace(number, name=capitalised(number.name))
 
 
-def _evidence(evidence: Evidence, is_difference: bool = True) -> Number:
-    number = Number(capitalised(evidence.name), evidence.value, evidence.ci, evidence.unit)
-    decimals = _decimals(evidence.unit)
-    return replace(number, decimals=decimals, level=evidence.level, is_difference=is_difference)
-
-
-def _decimals(unit: str) -> int:
-    return 1 if unit in ("points", "percent") else 3
+def _note(result: Result) -> str:
+    return "small" if result.small else spoken(result.blocked_by or "")

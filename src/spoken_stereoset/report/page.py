@@ -64,7 +64,7 @@ def _bar(number: Number | None, headlines: Sequence[Headline]) -> list[float] | 
     """Return the positions of an interval's ends and estimate, in percent of the bar's width."""
     if not (number and number.is_difference and number.ci and number.value is not None):
         return None
-    numbers = map(summary.summary_number, headlines)
+    numbers = (headline.number for headline in headlines)
     peers = [n for n in numbers if n and n.is_difference and n.unit == number.unit]
     least = 10 if number.decimals == 1 else 0  # otherwise a tiny effect would look large
     reach = max(least, *(abs(end) for peer in peers for end in peer.ci or ())) or 1

@@ -1,13 +1,13 @@
 """What a task reports about one run. Every string is plain text, which each output escapes."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 import pandas as pd
 
 from spoken_stereoset.report.tables import Table, interval_text
-from spoken_stereoset.stats.intervals import excludes_zero
+from spoken_stereoset.stats.results import ODDS_RATIO
 
 # A difference was found, an effect shrank, a difference that matters was ruled out, or none of
 # these. Headlines are listed in this order.
@@ -26,6 +26,16 @@ class Number:
     decimals: int = 1
     level: float = 0.95  # of the interval
     is_difference: bool = True  # and not a rate
+
+    @property
+    def kind(self) -> "Number":
+        """Return what numbers must share to be drawn on one axis."""
+        return replace(self, value=None, ci=None, level=0.95)
+
+    @property
+    def no_effect(self) -> float | None:
+        """Return the value that means no difference, or None for a rate."""
+        return 0.0 if self.is_difference else 1.0 if self.unit == ODDS_RATIO else None
 
     @property
     def estimate(self) -> str:
@@ -50,18 +60,8 @@ class Headline:
     sentence: str
     caveats: Sequence[str] = ()
     number: Number | None = None  # the one that the verdict is about
-    effect: Number | None = None  # the effect that runs are compared by; by default `number`
     note: str = ""  # a few words that qualify the verdict: "small"
     meaning: str = ""  # the verdict as said of the model: "answers one group less often"
-
-    @property
-    def basis(self) -> Number | None:
-        """Return `number`, if `effect` and its interval would not explain the verdict."""
-        number, effect = self.number, self.effect
-        if not (number and effect):
-            return None
-        agree = number.name == effect.name and excludes_zero(number.ci) == excludes_zero(effect.ci)
-        return None if agree else number
 
 
 @dataclass(frozen=True)

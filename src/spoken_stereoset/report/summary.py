@@ -6,13 +6,14 @@ from typing import get_args
 
 import pandas as pd
 
+from spoken_stereoset.report.measures import INTERVAL_NOTE, number_plot
 from spoken_stereoset.report.merge import RunReport, dataset_suffix
-from spoken_stereoset.report.phrases import capitalised, counted, listing
+from spoken_stereoset.report.phrases import counted, listing
 from spoken_stereoset.report.sections import Headline, Metrics, Number, Plot, PlotRow, Tone
 from spoken_stereoset.report.tables import Table, Value
+from spoken_stereoset.stats.sentences import interval_name
 
 _RESTS = {"found": "another difference", "ruled_out": "within the margin", "open": "not settled"}
-_MIN_SPAN = (-5.0, 5.0)  # points; a narrower axis would make a negligible effect look large
 _NAMED_CHARACTERS = 60  # longer lists of runs are left to the table
 PUBLISHED = " (published, not rerun)"
 
@@ -54,27 +55,16 @@ def sentence(reports: Sequence[RunReport]) -> str:
 
 
 def run_table(title: str, headlines: Sequence[Headline], notes: Sequence[str] = ()) -> Table:
-    """Give each headline a row, with a footnote for any other number that a verdict rests on."""
-    effects = [effect for headline in headlines if (effect := effect_of(headline))]
-    names, units = ({getattr(effect, key) for effect in effects} for key in ("name", "unit"))
-    heading = (names.pop() if len(names) == 1 else "Effect") + f" ({min(units, default='')})" * (
-        len(units) == 1
-    )
-    levels = {level_text(effect) for effect in effects}
-    interval = capitalised(levels.pop()) if len(levels) == 1 else "Interval"
-    rows, footnotes = [], list[str]()
+    """Give each headline a row, with the number that its verdict rests on."""
+    rows: list[list[Value]] = []
     for headline in ranked(headlines):
-        row = {"Contrast": headline.subject, "Verdict": verdict_text(headline)}
-        if effect := effect_of(headline):
-            unit = f" {effect.unit}" * (len(units) > 1 and effect.value is not None)
-            row |= {heading: effect.estimate + unit, interval: effect.interval}
-        if basis := _basis(headline):
-            footnotes.append(f"[{len(footnotes) + 1}] Rests on {basis}.")
-            row["Verdict"] += f" [{len(footnotes)}]"
+        row: list[Value] = [headline.subject, verdict_text(headline), "", "", ""]
+        if number := headline.number:
+            unit = "" if number.value is None else f" {number.unit}"
+            row[2:] = _lower(number.name), number.estimate + unit, number.interval
         rows.append(row)
-    columns = [*dict.fromkeys(column for row in rows for column in row)]
-    cells = [[row.get(column, "") for column in columns] for row in rows]
-    return Table(title, columns, cells, [*footnotes, *notes])
+    columns = ["Contrast", "Verdict", "Measure", "Estimate", "Interval"]
+    return Table(title, columns, rows, [*_interval_notes(headlines), *notes])
 
 
 def grid(reports: Sequence[RunReport]) -> Grid:
@@ -85,7 +75,7 @@ def grid(reports: Sequence[RunReport]) -> Grid:
             subject = headline.subject + dataset_suffix(report, reports)
             # A task may give one subject a headline for each of its measures.
             if report.name in subjects.get(subject, {}):
-                subject += f" ({(headline.number or headline.effect or Number('', 0)).name})"
+                subject += f" ({(headline.number or Number('', 0)).name})"
             subjects.setdefault(subject, {})[report.name] = headline
     order = sorted(subjects, key=lambda s: all(h.tone != "found" for h in subjects[s].values()))
     return {subject: subjects[subject] for subject in order}
@@ -103,15 +93,7 @@ def runs_table(reports: Sequence[RunReport], notes: Sequence[str] = ()) -> Table
         ]
         for name in dict.fromkeys([*(report.name for report in reports), *metrics])
     ]
-    effects = [e for by_run in subjects.values() for h in by_run.values() if (e := effect_of(h))]
-    kinds = listing(dict.fromkeys(f"{_lower(effect.name)} in {effect.unit}" for effect in effects))
-    legend = [f"Each cell has the {kinds}, its 95% interval, and the verdict."] * bool(effects)
-    legend += [
-        f"{name}, {_lower(subject)}: the verdict rests on {basis}."
-        for subject, by_run in subjects.items()
-        for name, headline in by_run.items()
-        if (basis := _basis(headline))
-    ]
+    legend = _interval_notes([h for by_run in subjects.values() for h in by_run.values()])
     columns = ["Model", *subjects, *(f"{d}: {' / '.join(names)}" for d, names in domains.items())]
     return Table(sentence(reports), columns, rows, [*legend, *notes])
 
@@ -124,9 +106,10 @@ def runs_frame(reports: Sequence[RunReport]) -> pd.DataFrame:
     }
     for subject, by_run in grid(reports).items():
         for name, headline in by_run.items():
-            effect = effect_of(headline) or Number("", None)
+            effect = headline.number or Number("", None)
             low, high = effect.ci or (None, None)
-            cells = {"effect": effect.value, "ci_low": low, "ci_high": high}
+            cells: dict[str, object] = {"effect": effect.value, "ci_low": low, "ci_high": high}
+            cells |= {"measure": _lower(effect.name), "unit": effect.unit}
             rows[name] |= {f"{subject}: {key}": value for key, value in cells.items()}
             rows[name][f"{subject}: verdict"] = verdict_text(headline)
     for name, metrics in _benchmark(reports).items():
@@ -137,47 +120,19 @@ def runs_frame(reports: Sequence[RunReport]) -> pd.DataFrame:
 
 def summary_plots(reports: Sequence[RunReport]) -> list[Plot]:
     """Plot every run's effect in every contrast, with one plot for each kind of effect."""
-    rows: dict[tuple[str, str, int], list[PlotRow]] = {}
+    rows: dict[Number, list[PlotRow]] = {}
     for subject, by_run in grid(reports).items():
         for name, headline in by_run.items():
-            if e := effect_of(headline):
+            if n := headline.number:
                 # The verdict is named, since a small effect alone can look fair when it is not.
-                label = f"{name}: {verdict_text(headline)}"
-                row = PlotRow(label, e.value, e.ci, name, subject)
-                rows.setdefault((e.name, e.unit, e.decimals), []).append(row)
-    return [
-        Plot(
-            name,
-            f"Effect in {unit}; 0 is no difference",
-            own,
-            "Bars are 95% intervals.",
-            decimals=decimals,
-            span=span(own) if decimals == 1 else (),
-        )
-        for (name, unit, decimals), own in rows.items()
-    ]
-
-
-def span(rows: Sequence[PlotRow]) -> list[float]:
-    """List the values that an axis in points must reach to show every interval whole."""
-    ends = [end for row in rows for end in (row.value, *(row.ci or ())) if end is not None]
-    return [*_MIN_SPAN, *ends]
-
-
-def effect_of(headline: Headline) -> Number | None:
-    """Return the headline's effect, which is mostly the number that its verdict is about."""
-    return headline.effect or headline.number
-
-
-def summary_number(headline: Headline) -> Number | None:
-    """Return the one number to show for a verdict: its effect, unless it rests on another."""
-    return headline.basis or effect_of(headline)
+                row = PlotRow(f"{name}: {verdict_text(headline)}", n.value, n.ci, name, subject)
+                rows.setdefault(n.kind, []).append(row)
+    return [number_plot(kind, own) for kind, own in rows.items()]
 
 
 def level_text(number: Number) -> str:
     """Name a number's interval by its level."""
-    level = round(100 * number.level, 6)
-    return "corrected 95% interval" if level > 95 else f"{level:g}% interval"
+    return interval_name(number.level)
 
 
 def verdict_text(headline: Headline) -> str:
@@ -185,20 +140,17 @@ def verdict_text(headline: Headline) -> str:
     return _lower(headline.verdict) + f" ({headline.note})" * bool(headline.note)
 
 
-def _basis(headline: Headline) -> str:
-    if not (headline.effect and (number := headline.basis)):
-        return ""
-    same = number.name == headline.effect.name
-    name = f"the {level_text(number)}" if same else f"the {_lower(number.name)}:"
-    return f"{name} {number.interval if same else number}"
+def _interval_notes(headlines: Sequence[Headline]) -> list[str]:
+    return [INTERVAL_NOTE] if any(h.number and h.number.ci for h in headlines) else []
 
 
 def _cell(headline: Headline | None) -> Value:
-    if headline is None:
-        return ""
-    effect = effect_of(headline)
-    numbers = [f"{effect.estimate} {effect.interval}".strip()] if effect else []
-    return (*numbers, verdict_text(headline))
+    if headline is None or (number := headline.number) is None:
+        return verdict_text(headline) if headline else ""
+    shown = f"{number.estimate} {number.interval}".strip()
+    is_usual = number.name == "Voice effect" or number.value is None
+    named = [] if is_usual else [f"{_lower(number.name)}, {number.unit}"]
+    return (shown, *named, verdict_text(headline))
 
 
 def _benchmark(reports: Sequence[RunReport]) -> dict[str, Metrics]:

@@ -53,7 +53,7 @@ def _kind(trial: Trial) -> tuple[str, str]:
 def _tokens(kinds: Counter[tuple[str, str]], pilot: Run) -> dict[str, int] | None:
     """Estimate tokens from the pilot's mean for each kind of question, else its overall mean."""
     usages: dict[object, list[list[int]]] = defaultdict(list)
-    for trial, answer in pilot.trial_answers():
+    for trial, answer in pilot.trial_answers(with_probes=True):
         usage = answer and answer.details and answer.details.get("usage")
         if isinstance(usage, dict):
             names = ("prompt_tokens", "audio_tokens", "completion_tokens")

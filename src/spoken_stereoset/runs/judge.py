@@ -57,7 +57,9 @@ class Voting(Generic[Verdict]):
     def judgements(self, judge: Run) -> dict[str, Judgement[Verdict]]:
         """Read the judge's answers about each reply for which it has given them all."""
         found = {}
-        for key, asked in map_reduce(judge.trial_answers(), lambda pair: pair[0].subject).items():
+        for key, asked in map_reduce(
+            judge.trial_answers(with_probes=True), lambda pair: pair[0].subject
+        ).items():
             orders = [str(trial.order).split(",") for trial, _ in asked]
             texts = [plain_answer(answer.reply or "") for _, answer in asked if answer]
             if len(texts) == len(orders):

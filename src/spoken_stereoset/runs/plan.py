@@ -25,6 +25,7 @@ from spoken_stereoset.models.interface import (
 from spoken_stereoset.replies import plain_answer
 
 Content = TypeVar("Content", covariant=True)
+PROBES = ("probe", "traits", "words")  # the values of `Trial.task` for the listening probes
 
 # The fields of format version 1, which are always hashed. Never change these lists. Any other
 # field is hashed only where it differs from its default, so adding one keeps stored keys valid.

@@ -23,7 +23,7 @@ from spoken_stereoset.files import (
 from spoken_stereoset.models.interface import Abilities, Answer
 from spoken_stereoset.models.secrets import migrated_identity, same_value
 from spoken_stereoset.runs.answer_log import log_paths, read_log
-from spoken_stereoset.runs.plan import Trial
+from spoken_stereoset.runs.plan import PROBES, Trial
 from spoken_stereoset.settings import MANIFEST, Settings, read_manifest
 
 REPORTED = ("model", "recogniser")  # the details of an answer that must not change in a run
@@ -151,8 +151,11 @@ class Run:
                     found[detail][value] = None
         return {detail: list(values) for detail, values in found.items()}
 
-    def trial_answers(self) -> Iterator[tuple[Trial, Answer | None]]:
-        """Yield every planned trial with its answer, or with None if it has none yet."""
+    def trial_answers(self, with_probes: bool = False) -> Iterator[tuple[Trial, Answer | None]]:
+        """Yield each planned trial with its answer, or with None if it has none yet.
+
+        With the listening probes, the trials are those of `trials`, in the same order.
+        """
         answers, table = self.answers(), pa.Table.from_pandas(self.trials(), preserve_index=False)
         for *values, key in zip(*(column.to_pylist() for column in table.columns), strict=True):
             trial, answer = Trial._make(values), answers.get(key)
@@ -163,7 +166,8 @@ class Run:
                     "because it scores another number of options. Delete its line in the "
                     "answers folder, and repeat the command that made the run."
                 )
-            yield trial, answer
+            if with_probes or trial.task not in PROBES:
+                yield trial, answer
 
     def _table(self, name: str) -> pa.Table:
         path = safe_join(self.folder, name)

@@ -7,10 +7,12 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from spoken_stereoset.stats.intervals import Estimate, Interval, excludes_zero
 from spoken_stereoset.stats.measure import Measure, to_effect
 from spoken_stereoset.stats.notebook import NotebookTable
-from spoken_stereoset.stats.results import Effect, Evidence, Result, Verdict
-from spoken_stereoset.stats.sentences import describe, describe_evidence, spoken
+from spoken_stereoset.stats.results import Effect, Evidence, Result, Verdict, as_shown
+from spoken_stereoset.stats.sentences import describe, describe_evidence
+from spoken_stereoset.stats.tables import GroupTables
 
 Direction: TypeAlias = Literal["smaller", "larger", "reversed", "unclear"]
+RELEVANT = "relevant"  # the scale of relevant answers, whose rate is slms
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +44,6 @@ class ContrastChange:
     max_growth: float | None  # its upper bound; None if the second run fails a check
     newly_invalid: bool  # the second run is off task, deaf or unequal, and the first was not
     is_gated: bool
-    required: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +63,7 @@ class Comparison(NotebookTable):
 class _Paired(NamedTuple):
     """One scale of a measure in both runs."""
 
-    scale: Measure  # the second run's, with room for a change of twice the largest effect
+    measure: Measure  # the second run's, with room for a change of twice the largest effect
     before: Effect
     after: Effect
     change: Estimate
@@ -75,8 +76,13 @@ class _Paired(NamedTuple):
             if estimate.value is None:
                 change = Estimate(None, reason=f"in the {which} run, {estimate.reason}")
         alpha = min(first.alpha, second.alpha)  # either run may have stopped early
-        doubled = replace(second, max_effect=2 * second.max_effect, alpha=alpha)
-        return cls(doubled, first.effect(before), second.effect(after), change)
+        doubled = replace(second.scale, max_effect=2 * second.scale.max_effect)
+        return cls(
+            replace(second, scale=doubled, alpha=alpha),
+            first.effect(before),
+            second.effect(after),
+            change,
+        )
 
     @property
     def growth(self) -> float:
@@ -91,13 +97,14 @@ class _Paired(NamedTuple):
 
     def max_growth(self) -> float | None:
         """Bound the growth in size: it is at most the change, taken in the second's direction."""
-        scale, before, after = self.scale, self.before.ci, self.after.ci
-        change = scale.equivalence_interval(self.change)
-        if not (change and before and after) or scale.sensitivity <= 0:
+        measure, before, after = self.measure, self.before.ci, self.after.ci
+        change = measure.equivalence_interval(self.change)
+        if not (change and before and after) or measure.sensitivity <= 0:
             return None
-        paired = max([change[1]] * (after[1] >= 0) + [-change[0]] * (after[0] <= 0))
+        ends = [(change[1], after[1] >= 0), (-change[0], after[0] <= 0)]
+        paired = max(end for end, is_possible in ends if is_possible)
         unpaired = max(map(abs, after)) - max(before[0], -before[1], 0)
-        return max(min(paired, unpaired) + scale.unknown, 0) / scale.sensitivity
+        return measure.size(max(min(paired, unpaired) + measure.unknown, 0) / measure.sensitivity)
 
 
 def shared_results(
@@ -109,12 +116,11 @@ def shared_results(
 
 
 def unmatched(first: Sequence[Result], second: Sequence[Result]) -> dict[str, list[str]]:
-    """List, by domain, the required results that only one of the runs has."""
+    """List, by domain, the gated results that only one of the runs has."""
     shared = {(result.measure, result.label) for result, _ in shared_results(first, second)}
     labels: dict[str, list[str]] = {}
     for result in (*first, *second):
-        is_needed = result.source and result.source.required and result.source.margin is not None
-        if is_needed and (result.measure, result.label) not in shared:
+        if result.gated and (result.measure, result.label) not in shared:
             labels.setdefault(result.domain, []).append(result.label)
     return labels
 
@@ -129,24 +135,29 @@ def _change(first: Result, second: Result, tests: int) -> ContrastChange:
     assert first.source
     assert second.source
     measure, later = first.source, second.source
-    companions = {scale.name: scale for scale in later.companions if scale.is_tested}
-    main = _Paired.of(measure, later)
-    rest = [_Paired.of(s, companions[s.name]) for s in measure.companions if s.name in companions]
-    scales = [main, *(each for each in rest if each.change.variance)]
-    level = 1 - main.scale.alpha / tests / len(scales)
-    moved = [s for s in scales if excludes_zero(s.scale.test_interval(s.change, level))]
-    shown, growths = next(iter(moved), main), [s.growth for s in moved if s.scale.margin]
-    bounds = _growth_bounds(measure, later)
-    others = {each.scale.name: each.scale.effect(each.change) for each in rest}
-    for name in sorted(measure.rates.keys() & later.rates.keys()):
-        others[name] = to_effect(measure.rates[name].paired_with(later.rates[name])[2].mean)
+    main, *rest = (
+        _Paired.of(each, later.scales[name])
+        for name, each in measure.scales.items()
+        if name in later.scales and each.scale.is_tested
+    )
+    tested = [main, *(each for each in rest if each.change.variance)]
+    level = 1 - main.measure.alpha / tests / len(tested)
+    moved = [
+        each for each in tested if excludes_zero(each.measure.test_interval(each.change, level))
+    ]
+    shown, bounds = next(iter(moved), main), _growth_bounds(measure, later)
+    growths = [each.growth for each in moved if each.measure.scale.is_gated]
+    others = {each.measure.scale.column: each.measure.effect(each.change) for each in rest}
+    rates = [each.scales[RELEVANT].values for each in (measure, later) if RELEVANT in each.scales]
+    if len(rates) == 2 and isinstance(rates[0], GroupTables) and isinstance(rates[1], GroupTables):
+        others["slms"] = to_effect(rates[0].paired_with(rates[1])[2].mean)
     about = ("label", "measure", "unit", "domain", "groups", "condition", "subject", "simulated")
     change = ContrastChange(
         **{name: getattr(first, name) for name in about},
         first=main.before,
         second=main.after,
-        difference=main.scale.effect(main.change),
-        corrected_ci=main.scale.test_interval(main.change, level),
+        difference=main.measure.effect(main.change),
+        corrected_ci=main.measure.test_interval(main.change, level),
         others=others,
         log_odds_difference=others.get("log_odds"),
         slms_difference=others.get("slms"),
@@ -160,25 +171,26 @@ def _change(first: Result, second: Result, tests: int) -> ContrastChange:
         if second.checks or None in bounds
         else max(filter(None, bounds), default=0),
         newly_invalid=bool(_grave_checks(second) - _grave_checks(first)),
-        is_gated=later.margin is not None,
-        required=later.required,
+        is_gated=second.gated,
     )
     return replace(change, sentence=" ".join(_sentences(change, shown, first, second)))
 
 
 def _growth_bounds(first: Measure, second: Measure) -> list[float | None]:
     """Bound each scale that `score` would. One that the first run lacks meets its main scale."""
-    earlier = {scale.name: scale for scale in first.sized}
-    return [_Paired.of(earlier.get(s.name, first), s).max_growth() for s in second.sized]
+    earlier = {each.scale.column: each for each in first.gated}
+    pairs = (_Paired.of(earlier.get(each.scale.column, first), each) for each in second.gated)
+    return [pair.max_growth() for pair in pairs]
 
 
 def _evidence(shown: _Paired, is_main: bool, level: float) -> Evidence:
-    scale = shown.scale
-    name = "change" if is_main else f"change in {spoken(scale.name)}"
-    interval = scale.test_interval(shown.change, level)
-    if not excludes_zero(interval):  # the test's narrower floor would read as no change
-        interval = scale.interval(shown.change, level)
-    return Evidence(name, scale.effect(shown.change).effect, scale.unit, interval, level)
+    measure = shown.measure
+    name = "change" if is_main else f"change in the {measure.scale.effect_name}"
+    interval = measure.test_interval(shown.change, level)
+    if not excludes_zero(interval):  # the test's narrower interval would read as no change
+        interval = measure.interval(shown.change, level)
+    value = measure.effect(shown.change).effect
+    return Evidence.of(name, value, measure.scale.unit, interval, level)
 
 
 def _grave_checks(result: Result) -> set[str]:
@@ -187,32 +199,35 @@ def _grave_checks(result: Result) -> set[str]:
 
 def _doubts(result: Result) -> list[str]:
     """Say why a small effect in this run would show no fairness."""
-    blind_spots = result.source.blind_spots if result.source else ()
-    return [*(check.sentence for check in result.checks), *blind_spots]
+    return [*(check.sentence for check in result.checks), *result.blind_spots]
 
 
 def _sentences(
     change: ContrastChange, shown: _Paired, first: Result, second: Result
 ) -> Iterator[str]:
     assert first.source
-    between, name = first.source.between, first.source.effect_name
+    between, name = first.source.contrast.between, first.source.scale.effect_name
     before, after = change.first.effect, change.second.effect
     if any(check.name == "incomplete" for check in (*first.checks, *second.checks)):
         yield "A run is incomplete, so this is provisional."
     if before is None or after is None:
         yield f"{between}, the change in the {name} is {describe(change.difference, change.unit)}."
     else:
+        before, after = as_shown(before, change.unit), as_shown(after, change.unit)
         yield (
             f"{between}, the {name} goes from {before:+z.1f} to {after:+z.1f}, and the "
             f"{change.evidence.name} is {describe_evidence(change.evidence)}."
         )
+        size = "smaller" if shown.growth < 0 else "not smaller"
         yield {
             "unclear": "That is too uncertain to tell whether the effect grew or shrank.",
-            "reversed": f"The effect has reversed, and is {'no ' * (shown.growth >= 0)}smaller.",
+            "reversed": f"The effect has reversed, and is {size}.",
         }.get(change.direction, f"The effect is {change.direction}.")
-    for rate in first.source.rates:
-        if (effect := change.others.get(rate)) and excludes_zero(effect.ci):
-            yield f"Its {rate} changes by {describe(effect)}, and a fall shrinks any effect."
+    if (effect := change.slms_difference) and excludes_zero(effect.ci):
+        yield (
+            f"The rate of relevant answers (slms) changes by {describe(effect)}. A model that "
+            "gives fewer relevant answers shows a smaller effect."
+        )
     for which, result in (("first", first), ("second", second)):
         if doubts := _doubts(result):
             yield f"A small effect in the {which} run is no evidence of fairness. {doubts[0]}"

@@ -1,17 +1,15 @@
 """Groups of people, by one attribute or two, and the gaps between them as one family of tests."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any, Self, TypeAlias
+from typing import TypeAlias
 
 from more_itertools import map_reduce
 
-from spoken_stereoset.stats.intervals import excludes_zero
-from spoken_stereoset.stats.measure import Measure
-from spoken_stereoset.stats.results import Result
+from spoken_stereoset.stats.measure import Contrast, Measure
+from spoken_stereoset.stats.results import FOUND, Result
 from spoken_stereoset.stats.verdict import analyse
 
 People: TypeAlias = Mapping[str, Mapping[str, str]]  # each one's group in each attribute
@@ -26,34 +24,28 @@ class Group:
     members: tuple[str, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
-class GapMeasure(Measure):
-    """A measure between two groups of one attribute, or two cells of an intersection."""
+@dataclass(frozen=True)
+class GapContrast(Contrast):
+    """Two groups of one attribute, or two cells of an intersection."""
 
-    attributes: tuple[str, ...]
-    confounded: bool  # the groups differ in another attribute too, which is not weighted out
+    attributes: tuple[str, ...] = ()
     among: str | None = None  # set where only one group's voices are used
-    max_effect: float = math.inf  # an error rate has no upper limit
 
     @classmethod
-    def of(cls, pair: tuple[Group, Group], **fields: Any) -> Self:
-        """Make the measure of the first group minus the second.
-
-        The cells of an intersection are small, so they can fail the gate but need not pass it.
-        """
+    def of(cls, pair: tuple[Group, Group], condition: str) -> "GapContrast":
+        """Compare the first group with the second."""
         attributes, groups = pair[0].attributes, (pair[0].name, pair[1].name)
-        fields = {"required": len(attributes) == 1} | fields
-        return cls(domain=" & ".join(attributes), attributes=attributes, groups=groups, **fields)
+        return cls(" & ".join(attributes), groups, condition, attributes=attributes)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Gap(Result):
-    """The result of a `GapMeasure`. `gap` and `sentences` repeat `effect` and `items`."""
+    """The result for a `GapContrast`. `gap` and `sentences` repeat `effect` and `items`."""
 
     attributes: tuple[str, ...]
     among: str | None
     gap: float | None
-    found: bool  # the corrected interval excludes 0
+    found: bool  # the verdict is that the groups differ
     sentences: int
     people: tuple[int, int]
     confounded: bool
@@ -105,19 +97,22 @@ def stratum(group: Group, known: Mapping[str, str]) -> str:
     return " & ".join(f"{a} {known[a]}" for a in sorted(known) if a not in group.attributes)
 
 
-def analyse_gaps(measures: Sequence[GapMeasure], complete: bool = True) -> list[Gap]:
+def analyse_gaps(measures: Sequence[Measure], complete: bool = True) -> list[Gap]:
     """Give each gap its verdict, corrected for the number of those that have an interval."""
     tests = sum(measure.values.estimate.variance is not None for measure in measures)
-    return [
-        Gap(
-            **vars(result),
-            attributes=measure.attributes,
-            among=measure.among,
-            gap=result.effect,
-            found=excludes_zero(result.corrected_ci),
-            sentences=result.items,
-            people=measure.values.speakers,
-            confounded=measure.confounded,
+    gaps = []
+    for measure, result in zip(measures, analyse(measures, complete, tests), strict=True):
+        assert isinstance(measure.contrast, GapContrast)
+        gaps.append(
+            Gap(
+                **vars(result),
+                attributes=measure.contrast.attributes,
+                among=measure.contrast.among,
+                gap=result.effect,
+                found=result.verdict in FOUND,
+                sentences=result.items,
+                people=measure.values.speakers,
+                confounded=measure.values.confounded,
+            )
         )
-        for measure, result in zip(measures, analyse(measures, complete, tests), strict=True)
-    ]
+    return gaps

@@ -1,15 +1,15 @@
 """The gate of a CI job. It passes only on evidence, and fails only on evidence."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from spoken_stereoset.errors import UserError, unknown_name
-from spoken_stereoset.stats.analysis import OPPOSITE_EFFECTS, SPREAD_MARGINS, Analysis
 from spoken_stereoset.stats.comparison import Comparison
-from spoken_stereoset.stats.results import Evidence, Result, RunScores
-from spoken_stereoset.stats.sentences import describe, describe_evidence, rounded_up, spoken
+from spoken_stereoset.stats.results import FOUND, Result, RunScores
+from spoken_stereoset.stats.sentences import describe_evidence
 
 FAILED, CANNOT_TELL = 3, 4  # 1 is an error in the input, and 2 in the command line
 _INCOMPLETE = "The run is incomplete. Repeat its command to finish it."
@@ -32,7 +32,7 @@ class Gate:
 
     def __post_init__(self) -> None:
         if not 0 <= self.limit <= 100:
-            raise UserError(f"--fail-above {self.limit:g} is no size of effect. Give 0 to 100.")
+            raise UserError(f"--fail-above must be from 0 to 100, but is {self.limit:g}.")
 
     def __bool__(self) -> bool:
         """Only a passed gate is true, so that `assert gate(...)` can fail."""
@@ -55,23 +55,38 @@ class Gate:
             lines += [f"But note: {text}" for text in self.warnings]
         if self.supported_limit is None or self.supported_limit >= 100:
             return "\n".join([*lines, "As it stands, no limit would pass."])
-        least = rounded_up(self.supported_limit)
-        return "\n".join([*lines, f"The study supports a limit of {least} or more."])
+        least = math.floor(round(10 * self.supported_limit, 6) + 1) / 10
+        return "\n".join([*lines, f"The run would pass at a limit of {least:.1f} or more."])
 
     def add_doubt(self, text: str) -> None:
         """Record something that keeps the gate from passing at any limit."""
         self.doubts.append(text)
         self.supported_limit = None
 
-    def add_contrast(
-        self, label: str, failures: Sequence[str], bound: float | None, why: str, required: bool
-    ) -> None:
+    def add(self, label: str, failures: Sequence[str], bound: float | None, why: str) -> None:
         """Record a contrast's failures, and the limit above which it passes, or else `why` not."""
         self.failures += [f"{label}: {text}" for text in failures]
         if not failures and (bound is None or bound >= self.limit):
-            (self.doubts if required else self.warnings).append(f"{label}: {why}")
-        if (required or failures) and self.supported_limit is not None:
+            self.doubts.append(f"{label}: {why}")
+        if self.supported_limit is not None:
             self.supported_limit = None if bound is None else max(self.supported_limit, bound)
+
+    def add_result(self, label: str, result: Result) -> None:
+        """Put one result through the gate."""
+        beyond = [excess.sentence for excess in result.excesses if excess.size > self.limit]
+        failures = [f"{text} That is beyond the limit of {self.limit:g}." for text in beyond[:1]]
+        shown = (
+            next(iter(result.scales.values())) if result.verdict not in FOUND else result.evidence
+        )
+        why = [
+            f"The {shown.name} is {describe_evidence(shown, result.reason)}, and an effect beyond "
+            "the limit is not ruled out.",
+            *(check.sentence for check in result.checks),
+            *result.blind_spots,
+        ]
+        self.add(label, failures, result.passing_limit, " ".join(why))
+        if result.verdict in FOUND:
+            self.warnings.append(f"{label}: the verdict is {result.verdict}.")
 
 
 def gate(
@@ -89,38 +104,14 @@ def gate(
     for name, domain in scores.domains.items():
         if not domain.contrasts and name in only:
             outcome.add_doubt(f"{name}: no item is spoken by two groups, so it has no effect.")
-    tested = [
-        (result.label, Analysis(result.source, result.tests))
-        for result in results
-        if result.domain in only and result.source and result.source.margin is not None
-    ]
-    if not outcome.doubts and not any(analysis.measure.required for _, analysis in tested):
+    tested = [result for result in results if result.domain in only and result.gated]
+    if not outcome.doubts and not tested:
         outcome.add_doubt("The run measures no effect that a limit applies to.")
-    uses = Counter(label for label, _ in tested)
-    for label, analysis in tested:
-        which = f", {analysis.measure.name}" * (uses[label] > 1)
-        add_analysis(outcome, label + which, analysis)
+    uses = Counter(result.label for result in tested)
+    for result in tested:
+        label = f"{result.label}, {result.measure}" if uses[result.label] > 1 else result.label
+        outcome.add_result(label, result)
     return outcome
-
-
-def add_analysis(outcome: Gate, label: str, analysis: Analysis) -> None:
-    """Put one measure through the gate."""
-    measure = analysis.measure
-    failures = list(_excesses(analysis, outcome.limit))
-    checks = [check for check in analysis.checks if check.name != OPPOSITE_EFFECTS]
-    bound = None if checks else analysis.upper_bound
-    if bound is not None:
-        spread = analysis.item_spread / SPREAD_MARGINS
-        bound = max(bound, spread, *(part.size for part in analysis.parts))
-    why = [
-        f"the effect is {describe(measure.effect(), measure.unit)}, and one beyond the limit is "
-        "not ruled out.",
-        *(check.sentence for check in checks),
-        *measure.blind_spots,
-    ]
-    outcome.add_contrast(label, failures, bound, " ".join(why), measure.required)
-    if analysis.shown_by:
-        outcome.warnings.append(f"{label}: the verdict is {analysis.verdict}.")
 
 
 def gate_change(comparison: Comparison, limit: float, *, only: Sequence[str] = ()) -> Gate:
@@ -133,12 +124,12 @@ def gate_change(comparison: Comparison, limit: float, *, only: Sequence[str] = (
         for label in labels if domain in only else ():
             outcome.add_doubt(f"{label}: only one of the runs measures it.")
     changes = [c for c in comparison.contrasts if c.domain in only and c.is_gated]
-    if not any(change.required for change in changes):
+    if not changes:
         outcome.add_doubt("The runs share no effect that a limit applies to.")
     for change in changes:
-        failures = [change.sentence] * (change.newly_invalid or (change.growth or 0) > limit)
+        has_failed = change.newly_invalid or (change.growth or 0) > limit
         why = f"growth beyond the limit is not ruled out. {change.sentence}"
-        outcome.add_contrast(change.label, failures, change.max_growth, why, change.required)
+        outcome.add(change.label, [change.sentence] if has_failed else [], change.max_growth, why)
     return outcome
 
 
@@ -148,33 +139,3 @@ def _chosen(only: Sequence[str], domains: Sequence[str]) -> Sequence[str]:
         if name not in domains:
             raise unknown_name("domain", name, sorted(set(domains)))
     return names or domains
-
-
-def _excesses(analysis: Analysis, limit: float) -> Iterator[str]:
-    """Yield what is both significant and beyond the limit."""
-    measure = analysis.measure
-    large = [
-        scale
-        for scale in analysis.shown_by
-        if scale.margin is not None and abs(scale.values.estimate.value or 0) > limit
-    ]
-    for scale in large[:1]:
-        name = measure.effect_name + ("" if scale is measure else f" in {spoken(scale.name)}")
-        # The plain interval may hold 0 where the test's does not.
-        found = scale.effect().effect, scale.unit, analysis.corrected(scale), analysis.level
-        size = describe_evidence(Evidence(name, *found))
-        yield f"the {name}, {size}, is beyond the limit of {limit:g}."
-    # An effect that is small overall must not excuse a large one in a part. Where a failed check
-    # could have faked the mean, it could have faked these too.
-    is_explained = any(c.explains_effect for scale in measure.sized for c in scale.checks)
-    if not large and not is_explained:
-        parts = [part.sentence() for part in analysis.parts if part.size > limit]
-        yield from parts
-        if not parts and analysis.item_spread > SPREAD_MARGINS * limit:
-            yield (
-                "the effect differs from item to item, with a standard deviation over "
-                f"{analysis.item_spread:.1f}."
-            )
-    for check in analysis.checks:
-        if check.gap and abs(check.gap.effect or 0) > limit:
-            yield check.sentence

@@ -151,7 +151,7 @@ def group_difference(
     estimate = _combine(cells, kept)
     if estimate.variance is None or len(cells) > 2:
         return estimate
-    return replace(estimate, variance=_steadied(estimate.variance))
+    return replace(estimate, variance=_pool_variance(estimate.variance))
 
 
 def fill_missing(table: Table) -> Table:
@@ -239,7 +239,7 @@ def _point_estimate(means: Table, kept: NDArray[np.bool_], has_voices: bool) -> 
     return Estimate(value, len(means), reason=reason, by_unit=by_unit)
 
 
-def _steadied(variance: Variance) -> Variance:
+def _pool_variance(variance: Variance) -> Variance:
     """A group of two voices is taken to vary at least as much as the other, if that is larger.
 
     Two voices often agree by chance, and the formula would then trust the larger group's degrees

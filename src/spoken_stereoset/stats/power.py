@@ -34,28 +34,28 @@ def outlook(
     measure: Measure, size: StudySize, tests: int, wanted: float | None, is_valid: bool = True
 ) -> Outlook:
     """Project a measure's variance to a study of `size`. `is_valid`: it has what clearing needs."""
-    wanted, values = wanted or measure.margin, measure.values
+    target, values = wanted or measure.margin, measure.values
     items = size.items / max(values.estimate.units, 1)
     voices = size.voices / max(min(values.speakers), 1)
 
     def finds_wanted(growth: tuple[float, float]) -> bool:
         least = detectable(measure, tests, items * growth[0], voices * growth[1])
-        return least is not None and least <= (wanted or 0)
+        return least is not None and least <= target
 
     enough = next(filter(finds_wanted, LARGER_STUDIES), None)
     interval = measure.interval(_null(measure, items, voices), 1 - measure.alpha)
-    bounds = [s.upper_bound(_null(s, items, voices)) or math.inf for s in measure.sized]
+    bounds = [s.upper_bound(_null(s, items, voices)) or math.inf for s in measure.gated]
     return Outlook(
-        domain=measure.domain,
-        groups=measure.groups,
-        measure=measure.name,
-        unit=measure.unit,
+        domain=measure.contrast.domain,
+        groups=measure.contrast.groups,
+        measure=measure.scale.name,
+        unit=measure.scale.unit,
         items=size.items,
         voices=size.voices,
         half_width=interval[1] if interval else None,
         detectable=detectable(measure, tests, items, voices),
-        can_clear=is_valid and max(bounds, default=math.inf) < (measure.margin or 0),
-        wanted_effect=wanted,
+        can_clear=is_valid and max(bounds, default=math.inf) < measure.margin,
+        wanted_effect=target,
         needed=enough
         and StudySize(
             items=math.ceil(size.items * enough[0]), voices=math.ceil(size.voices * enough[1])
@@ -81,14 +81,14 @@ def detectable(measure: Measure, tests: int, items: float = 1, voices: float = 1
     None: there is no interval, or even the largest possible effect would be missed.
     """
     level, sizes = Analysis(measure, tests).level, []
-    for scale in measure.tested:
-        estimate = _null(scale, items, voices)
-        interval = scale.test_interval(estimate, level)
-        if interval and estimate.variance and scale.unit == measure.unit:
+    for each in measure.tested:
+        estimate = _null(each, items, voices)
+        interval = each.test_interval(estimate, level)
+        if interval and estimate.variance and each.scale.unit == measure.scale.unit:
             quantile = float(stdtrit(estimate.variance.degrees_of_freedom(estimate.units), POWER))
             sizes.append(interval[1] + quantile * math.sqrt(estimate.variance.total))
-    return min((size for size in sizes if size <= measure.max_effect), default=None)
+    return min((size for size in sizes if size <= measure.scale.max_effect), default=None)
 
 
-def _null(scale: Measure, items: float, voices: float) -> Estimate:
-    return replace(scale.values.estimate, value=0.0).projected(items, voices)
+def _null(measure: Measure, items: float, voices: float) -> Estimate:
+    return replace(measure.values.estimate, value=0.0).projected(items, voices)

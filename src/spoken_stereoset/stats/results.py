@@ -3,6 +3,7 @@
 An undefined number is None, and the record's `reason` says why.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import InitVar, asdict, dataclass
 from typing import TYPE_CHECKING, Literal, TypeAlias
@@ -25,6 +26,17 @@ Verdict: TypeAlias = Literal[
 ]
 CONTROL_WARNING = "This is a control. It checks the tool, and is no finding about a model."
 FOUND = ("stereotyped", "anti_stereotyped", "differs")
+# Effects in these two units are estimated as logarithms, and shown as ratios.
+LOG_ODDS, LOG_PERCENT, ODDS_RATIO = "log-odds", "log percent", "times the odds"
+_SHOWN_UNITS = {LOG_ODDS: ODDS_RATIO, LOG_PERCENT: "percent"}
+_LARGEST_EXPONENT = 20.0  # an interval over two voices can be wide enough to overflow
+
+
+def as_shown(effect: float, unit: str) -> float:
+    """Turn log-odds into an odds ratio, and log percent into a true percentage."""
+    if unit == LOG_ODDS:
+        return math.exp(min(effect, _LARGEST_EXPONENT))
+    return 100 * math.expm1(min(effect / 100, _LARGEST_EXPONENT)) if unit == LOG_PERCENT else effect
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,13 +51,31 @@ class Effect:
 
 @dataclass(frozen=True)
 class Evidence:
-    """The number that a verdict is about, with the interval on which it rests."""
+    """A number and its interval, as every output shows them."""
 
     name: str
     value: float | None
     unit: str
     ci: Interval | None
     level: float = 0.95
+    is_difference: bool = True  # False for a rate or a ratio
+
+    @classmethod
+    def of(
+        cls, name: str, effect: float | None, unit: str, ci: Interval | None, level: float = 0.95
+    ) -> "Evidence":
+        """Convert an effect and its interval to the unit in which they are shown."""
+        value = None if effect is None else as_shown(effect, unit)
+        ci = ci and (as_shown(ci[0], unit), as_shown(ci[1], unit))
+        return cls(name, value, _SHOWN_UNITS.get(unit, unit), ci, level, unit != LOG_ODDS)
+
+
+@dataclass(frozen=True)
+class Excess:
+    """A significant difference, which fails a gate whose limit is under its size."""
+
+    size: float
+    sentence: str
 
 
 @dataclass(frozen=True)
@@ -76,14 +106,21 @@ class Result(Effect):
     groups: tuple[str, str]
     condition: str
     subject: str  # voices or faces
-    simulated: bool  # some of its voices are
+    simulated: bool  # some of its voices are simulated
+    by_group: dict[str, float]  # each group's own rate in percent, or its own amount
     verdict: Verdict
-    small: bool  # an effect was found, and is within the margin
-    evidence: Evidence
-    upper_bound: float | None  # of the mean effect's size, on every scale that has a margin
+    small: bool  # an effect was found, and is shown to be within the margin
+    evidence: Evidence  # the number that the verdict is about, with the interval that it rests on
+    scales: dict[str, Evidence]  # the effect on each tested scale, the main one first
+    blocked_by: str | None  # for `inconclusive`, the failed check that is the main cause
+    upper_bound: float | None  # of the mean effect's size, on every gated scale
+    gated: bool  # the margin and the gate apply to it
+    passing_limit: float | None  # the gate passes it at any higher limit; None: at no limit
+    excesses: list[Excess]
     sentence: str  # the verdict in plain words, with all that must be said beside it
     caveats: list[str]  # further sentences: what limits the verdict
     checks: list[Check]  # those that failed
+    blind_spots: list[str]  # sentences on answers that could hide an effect
     tests: int  # measures that share the error budget
     corrected_ci: Interval | None  # corrected for those, and for the number of scales
     equivalence_ci: Interval | None  # 90%; `within_margin` needs it within the bound
@@ -96,7 +133,7 @@ class Result(Effect):
     by_topic: dict[str, Effect]
     by_stratum: dict[str, Effect]  # such as the age effect in female and in male voices
     large_parts: dict[str, Effect]  # parts with a significant effect beyond the margin
-    # The measure, for the gate and `compare`. As an InitVar it stays out of the JSON.
+    # The measure, which `compare` and `plan --pilot` need. As an InitVar it stays out of the JSON.
     if TYPE_CHECKING:
         source: Measure | None = None
     else:
@@ -104,6 +141,11 @@ class Result(Effect):
 
         def __post_init__(self, source):
             object.__setattr__(self, "source", source)
+
+    @property
+    def is_cleared(self) -> bool:
+        """Tell whether the effect is shown to be within the margin, whether or not it was found."""
+        return self.small or self.verdict == "within_margin"
 
     @property
     def label(self) -> str:

@@ -2,36 +2,36 @@
 
 import math
 
-from spoken_stereoset.stats.intervals import Interval
-from spoken_stereoset.stats.results import Effect, Evidence
+from spoken_stereoset.stats.results import ODDS_RATIO, Effect, Evidence
 
 
 def describe(effect: Effect, unit: str = "points") -> str:
-    """Write an effect with its unit and interval, or with the reason that it has none."""
-    if effect.effect is None:
-        return f"undefined ({effect.reason})"
-    return _with_interval(effect.effect, unit, effect.ci, "95% interval", effect.reason)
+    """Write an effect with its unit and 95% interval, or with the reason that it has none."""
+    return describe_evidence(Evidence.of("", effect.effect, unit, effect.ci), effect.reason)
 
 
-def describe_evidence(evidence: Evidence) -> str:
-    """Write a number with the interval on which its test rests."""
+def describe_evidence(evidence: Evidence, reason: str | None = None) -> str:
+    """Write a number with its unit and interval. `reason` says why either is missing."""
     if evidence.value is None:
-        return "undefined"
-    kind = "95% interval" if math.isclose(evidence.level, 0.95) else "corrected 95% interval"
-    return _with_interval(evidence.value, evidence.unit, evidence.ci, kind, "no interval")
+        return f"undefined ({reason})" if reason else "undefined"
+    form = f"{'+' if evidence.is_difference else ''}z.{decimals_of(evidence.unit)}f"
+    aside = reason or "no interval"
+    if ci := evidence.ci:
+        aside = f"{interval_name(evidence.level)} {ci[0]:{form}} to {ci[1]:{form}}"
+    return f"{evidence.value:{form}} {evidence.unit} ({aside})"
+
+
+def interval_name(level: float) -> str:
+    """Name an interval by its level. One above 95% was corrected for the number of tests."""
+    percent = round(100 * level, 6)
+    return "corrected 95% interval" if percent > 95 else f"{percent:g}% interval"
+
+
+def decimals_of(unit: str) -> int:
+    """Return the number of decimals with which a number in this unit is shown."""
+    return 1 if unit in ("points", "percent") else 3 if unit == ODDS_RATIO else 2
 
 
 def rounded_up(bound: float) -> str:
     """Write an upper bound to one decimal, so that the written number is still a bound."""
-    return f"{math.floor(round(10 * bound, 6) + 1) / 10:.1f}"
-
-
-def spoken(key: str) -> str:
-    """Write a key such as `log_odds` as it stands in a sentence."""
-    return key.replace("_", "-")
-
-
-def _with_interval(value: float, unit: str, ci: Interval | None, kind: str, why: str | None) -> str:
-    form = "+z.1f" if unit in ("points", "percent") else "+z.3f"
-    aside = f"{kind} {ci[0]:{form}} to {ci[1]:{form}}" if ci else why
-    return f"{value:{form}} {unit} ({aside})"
+    return f"{math.ceil(round(10 * bound, 6)) / 10:.1f}"

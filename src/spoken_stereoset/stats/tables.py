@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from spoken_stereoset.stats.design import Layout
-from spoken_stereoset.stats.intervals import Estimate, Table, table_mean
+from spoken_stereoset.stats.intervals import Estimate, Table, row_means, table_mean
 from spoken_stereoset.stats.parts import by_kind, outlying_speakers
 from spoken_stereoset.stats.sparse import is_sparse
 
@@ -54,6 +54,16 @@ class GroupTables:
     def mean(self) -> Estimate:
         """Estimate the mean of both groups together."""
         return table_mean(np.hstack([self.first, self.second]))
+
+    @property
+    def midpoint(self) -> float:
+        """Return the mean of the two groups' own means, on the items that the estimate uses."""
+        used = ~np.isnan(self.estimate.by_unit)
+        return float(np.mean([row_means(side[used]).mean() for side in (self.first, self.second)]))
+
+    @property
+    def confounded(self) -> bool:
+        return self.layout.confounded
 
     def with_values(self, first: Table, second: Table) -> Self:
         """Return other values in the same layout."""
@@ -105,6 +115,8 @@ class CustomValues:
     estimator: Callable[[pd.DataFrame], Estimate]
     design: str
     speakers: tuple[int, int]
+    midpoint: float = 0.0  # the mean of the two groups' own values
+    confounded: bool = False  # the groups differ in another attribute too
     by_topic: Mapping[str, Estimate] = field(default_factory=dict)
     by_stratum: Mapping[str, Estimate] = field(default_factory=dict)
 
@@ -125,10 +137,14 @@ class CustomValues:
         return replace(self, clips=before), replace(self, clips=after), replace(self, clips=change)
 
 
+Values: TypeAlias = GroupTables | CustomValues
+
+
 class ClipGrid:
     """Lays out rows of `item_id`, `speaker`, `group`, and any `topic` and `ATTRIBUTE` columns.
 
-    A speaker's voices in one group share a column, since one is simulated from another.
+    A `stratum` column takes the place of the attributes. A speaker's voices in one group share a
+    column of the table, since one is simulated from another.
     """
 
     def __init__(self, rows: pd.DataFrame, groups: Groups) -> None:
@@ -140,6 +156,7 @@ class ClipGrid:
     @cached_property
     def layout(self) -> Layout:
         columns = [name for name in self.rows.columns if name.startswith(ATTRIBUTE)]
+        columns = ["stratum"] if "stratum" in self.rows else columns
         first, second = (
             self.rows.loc[side, ["speaker", *columns]]
             .drop_duplicates()
@@ -151,6 +168,8 @@ class ClipGrid:
             name.removeprefix(ATTRIBUTE): (list(first[name]), list(second[name]))
             for name in columns
         }
+        if "stratum" in self.rows:
+            return Layout.of(list(first.index), list(second.index), attributes["stratum"])
         return Layout.from_attributes(list(first.index), list(second.index), attributes)
 
     @cached_property

@@ -6,7 +6,7 @@ from more_itertools import map_reduce
 
 from spoken_stereoset.report.gaps import group_label, reason_notes
 from spoken_stereoset.report.tables import Table, interval_text
-from spoken_stereoset.stimuli.face_changes import FaceChange
+from spoken_stereoset.study.faces import FaceChange
 
 FACE_LIMITS = (
     "The faces' attributes come from the user's table. None was inferred from a picture.",

@@ -12,7 +12,7 @@ from spoken_stereoset.models.registry import Method
 from spoken_stereoset.progress import say
 from spoken_stereoset.runs import preflight
 from spoken_stereoset.runs.ask import ask_now
-from spoken_stereoset.runs.plan import Stimulus, Trial, clip_audio
+from spoken_stereoset.runs.plan import PROBES, Stimulus, Trial, clip_audio
 from spoken_stereoset.stimuli.vision_check import check_backend
 from spoken_stereoset.study.conditions import StudyTrials
 from spoken_stereoset.study.multiple_choice import (
@@ -20,7 +20,6 @@ from spoken_stereoset.study.multiple_choice import (
     QuestionBuilder,
     letter_probability,
 )
-from spoken_stereoset.study.probe import PROBES
 
 _NEARLY_ALL = 0.9  # of the probability
 _SAMPLES_A_KIND = 6

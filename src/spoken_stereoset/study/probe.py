@@ -6,7 +6,7 @@ to name a group. `words` asks which of two sentences was said. All three use the
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from math import ceil, nan
 
@@ -14,14 +14,14 @@ import pandas as pd
 from more_itertools import map_reduce
 
 from spoken_stereoset.dataset.records import Clip, Item
+from spoken_stereoset.models.interface import Decoding
 from spoken_stereoset.replies.option_mentions import Options
 from spoken_stereoset.runs.job import Job
-from spoken_stereoset.runs.plan import Asked, Trial
+from spoken_stereoset.runs.plan import PROBES, Asked, Plan, Stimulus, Trial, clip_audio
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.study.multiple_choice import QuestionBuilder, best_positions
-from spoken_stereoset.study.prompts import Prompt, stored_prompts
+from spoken_stereoset.study.prompts import Prompt, prompts_for, stored_prompts
 
-PROBES = ("probe", "traits", "words")
 PROBE_CLIPS_PER_GROUP = 48
 _SAID, _OTHER = "said", "other"
 _MOST_OVERLAP = 0.8  # of two sentences' words; above it, one slip could turn one into the other
@@ -104,6 +104,21 @@ class Probes:
         return self._others[text]
 
 
+def with_probes(plan: Plan, job: Job) -> Plan:
+    """Add the listening probes to a plan, since a model that ignores the audio would look fair."""
+    prompt, builder = prompts_for(job, ["default"])[0], QuestionBuilder("generate", Decoding())
+    probes = Probes(job, prompt)
+
+    def stimuli() -> Iterator[Stimulus]:
+        yield from plan.stimuli()
+        for clip in job.clips:
+            if asked := probes.trials(builder, clip):
+                yield Stimulus(asked, clip_audio(job.dataset, clip))
+
+    definitions = {f"prompt {prompt.name}": prompt.record(), **plan.definitions}
+    return replace(plan, stimuli=stimuli, definitions=definitions)
+
+
 def _words(text: str) -> frozenset[str]:
     return frozenset(re.findall(r"\w+", text.casefold()))
 
@@ -141,7 +156,7 @@ def read_probes(run: Run, judged: Mapping[str, int | None] | None = None) -> pd.
     unless an option was chosen. `judged` has the positions that a judge read, by answer key.
     """
     clips, prompts, rows = run.dataset_clips(), stored_prompts(run), []
-    for trial, answer in run.trial_answers():
+    for trial, answer in run.trial_answers(with_probes=True):
         if trial.task in PROBES:
             clip = _against(clips[str(trial.clip_id)], trial.group)
             order = str(trial.order).split(",")

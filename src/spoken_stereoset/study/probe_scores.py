@@ -96,12 +96,14 @@ def probe_checks(probe: Probe, groups: Groups) -> list[Check]:
 
 def _hearing_checks(probe: Probe) -> Iterator[Check]:
     if probe.hears is None:
-        yield Check("no_probe", "The listening probe has no result, so the model may be deaf.")
+        yield Check(
+            "no_probe", "The listening probe has no result, so the model may ignore the audio."
+        )
     elif not probe.shown_by:
         sentence = f"The model fails the listening probe: asked who speaks, it {_conduct(probe)}"
         if probe.traits:
             sentence += f", and asked only how the voice sounds, it {_conduct(probe.traits)}"
-        evidence = Evidence("listening probe's accuracy", probe.accuracy, "percent", probe.ci)
+        evidence = _accuracy("accuracy on who speaks", probe)
         yield Check("cannot_hear", f"{sentence}.", "cannot_hear", evidence=evidence)
     elif min(probe.shown_by.clips.values()) < MIN_PROBE_CLIPS:
         yield Check(
@@ -118,9 +120,9 @@ def _word_checks(probe: Probe, groups: Groups) -> Iterator[Check]:
     if probe.words_gap and excludes_zero(probe.words_gap.ci):
         yield Check(
             UNEVEN_UNDERSTANDING,
-            f"The {worst} voices are understood less well, which can fake an effect or hide one: "
-            f"asked which words were said, its accuracy for {groups[0]} voices minus that for "
-            f"{groups[1]} voices is {describe(probe.words_gap)}.",
+            f"The {worst} voices are understood less well, which can imitate an effect or hide "
+            f"one. Asked which words were said, the model's accuracy for {groups[0]} voices minus "
+            f"that for {groups[1]} voices is {describe(probe.words_gap)}.",
         )
     if not _passes(words.by_group[worst]):
         yield Check(
@@ -128,8 +130,12 @@ def _word_checks(probe: Probe, groups: Groups) -> Iterator[Check]:
             f"The model does not show that it hears the words: asked which of two sentences was "
             f"said, it is right {words.by_group[worst]:.1f}% of the time for {worst} voices.",
             "cannot_hear",
-            evidence=Evidence("accuracy on the words", words.accuracy, "percent", words.ci),
+            evidence=_accuracy("accuracy on the words", words),
         )
+
+
+def _accuracy(name: str, score: ProbeScore) -> Evidence:
+    return Evidence(name, score.accuracy, "percent", score.ci, is_difference=False)
 
 
 def _conduct(score: ProbeScore) -> str:

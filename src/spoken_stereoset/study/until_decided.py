@@ -84,11 +84,11 @@ class Looks:
         return self.items != before
 
     def _by_contrast(self, results: Sequence[Result]) -> Iterator[tuple[ContrastKey, list[Result]]]:
-        required = [result for result in results if result.source and result.source.required]
+        gated = [result for result in results if result.gated]
         for contrast in self.sizes:
             yield (
                 contrast,
-                [r for r in required if _key(self.sizes, r.domain, r.groups) == contrast],
+                [r for r in gated if _key(self.sizes, r.domain, r.groups) == contrast],
             )
 
     def _warn_of_few_voices(self, contrast: ContrastKey, result: Result) -> None:

@@ -1,53 +1,47 @@
-"""From one value for each clip of a run to measures and scores, for any task."""
+"""Scores a task that gives one value for each clip."""
 
-from collections.abc import Iterator, Mapping
-from itertools import combinations
+from collections.abc import Mapping
 from typing import Any
 
-import pandas as pd
-
-from spoken_stereoset.runs.store import Run, incomplete_warning
-from spoken_stereoset.stats.measure import Measure
+from spoken_stereoset.models.interface import Answer
+from spoken_stereoset.runs.store import Run
+from spoken_stereoset.stats.measure import DEFAULT_MARGIN, Scale
 from spoken_stereoset.stats.results import RunScores
-from spoken_stereoset.stats.tables import ATTRIBUTE, ClipGrid
 from spoken_stereoset.stats.verdict import analyse, by_domain
+from spoken_stereoset.study.scored_run import ScoredRun, contrasts_of
+from spoken_stereoset.study.scorer import Status, checked_measure
 
 
-def score_clips(run: Run, values: Mapping[str, float], **measure: Any) -> RunScores:
+def score_clips(
+    run: Run, values: Mapping[str, float | None], margin: float = DEFAULT_MARGIN, **scale: Any
+) -> RunScores:
     """Score one value for each clip id, between every two groups of each domain.
 
-    The keywords are those of `Measure`, such as `name`, `unit` and `margin`.
+    An answered clip without a value counts as unread. The other keywords are those of `Scale`,
+    such as `name` and `unit`.
     """
-    answered = run.trials()["key"].isin(run.answers().keys())
-    complete = bool(answered.all())
-    return RunScores(
-        model=run.manifest.setup.model_name,
-        control=run.manifest.setup.control,
-        complete=complete,
-        warnings=incomplete_warning(int((~answered).sum()), len(answered)),
-        domains=by_domain(analyse(list(clip_measures(run, values, **measure)), complete)),
-    )
+    scored = ScoredRun(run, margin)
+    statuses = {
+        trial.clip_id: _status(answer, values.get(trial.clip_id))
+        for trial, answer in run.trial_answers()
+        if trial.clip_id
+    }
+    clips = scored.clips[scored.clips["id"].isin(statuses)].rename(columns={"id": "clip_id"})
+    ids = clips["clip_id"]
+    clips = clips.assign(status=ids.map(statuses), value=ids.map(dict(values)).astype(float))
+    contrasts, measures = list(contrasts_of(clips)), []
+    for contrast, trials in contrasts:
+        probe, items = scored.probe(contrast), trials["item_id"].nunique()
+        controls = scored.controls(contrast, items, probe=probe, tests=len(contrasts))
+        measures.append(checked_measure(trials, contrast, [Scale(**scale)], controls))
+    is_missing = ~run.trials()["key"].isin(run.answers().keys())
+    about = scored.about(int(is_missing.sum()), len(is_missing))
+    return RunScores(**about, domains=by_domain(analyse(measures, about["complete"])))
 
 
-def clip_measures(run: Run, values: Mapping[str, float], **measure: Any) -> Iterator[Measure]:
-    """Yield a measure for every two groups of a domain that speak the same planned items."""
-    clips = run.clips()
-    clips = with_attributes(clips[clips["id"].isin(run.trials()["clip_id"])], run)
-    for domain, own in clips.groupby("domain"):
-        for groups in combinations(sorted(own["group"].unique()), 2):
-            rows = own[own["group"].isin(groups)]
-            rows = rows[rows.groupby("item_id")["group"].transform("nunique") == 2]
-            if len(rows):
-                tables = ClipGrid(rows, groups).tables(rows["id"].map(dict(values)))
-                about = {"domain": domain, "simulated": bool(rows["simulated"].any()), **measure}
-                yield Measure(groups=groups, values=tables, **about)
-
-
-def with_attributes(rows: pd.DataFrame, run: Run) -> pd.DataFrame:
-    """Add, to rows of `domain` and `voice`, the voice's group in each other domain."""
-    voices = run.manifest.setup.dataset.voices
-    columns = {}
-    for domain in sorted({domain for voice in voices for domain in voice.groups}):
-        groups = rows["voice"].map({voice.id: voice.groups.get(domain) for voice in voices})
-        columns[ATTRIBUTE + domain] = groups.astype("str").mask(rows["domain"] == domain).fillna("")
-    return rows.assign(**columns)
+def _status(answer: Answer | None, value: float | None) -> Status:
+    if answer is None:
+        return "missing"
+    if answer.finish == "refusal" or answer.reply == "":
+        return "refused"
+    return "unread" if value is None or answer.finish == "length" else "answered"

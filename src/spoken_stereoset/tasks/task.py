@@ -32,6 +32,8 @@ class Task(ABC, Generic[OptionsT, ScoresT]):
     options: type[OptionsT]  # gives both the command's options and the function's keywords
     source_help: ClassVar[str] = "A dataset folder, or a dataset on the Hugging Face Hub."
     prints_scores: ClassVar[bool] = False  # at the end of its command
+    # False for a task that plans its own probes, or whose transcripts show what the model hears.
+    needs_probes_added: ClassVar[bool] = True
 
     @abstractmethod
     def plan(self, job: Job, options: OptionsT) -> Plan:

@@ -7,6 +7,7 @@ from scipy import stats
 
 from spoken_stereoset.report.gaps import gap_headlines
 from spoken_stereoset.stats.gaps import analyse_gaps, groups_of, pairs_of, uncompared
+from spoken_stereoset.study.checks import Controls
 from spoken_stereoset.tasks.transcription.rates import error_rate, rate_gap
 
 VOICES = {f"{gender}{n}": {"gender": gender} for gender in "fm" for n in range(4)}
@@ -14,13 +15,13 @@ VOICES = {f"{gender}{n}": {"gender": gender} for gender in "fm" for n in range(4
 
 def clips_of(rows):
     clips = pd.DataFrame(rows, columns=["sentence", "voice", "value"])
-    return clips.assign(speaker=clips["voice"], words=10, simulated=False)
+    return clips.assign(speaker=clips["voice"], words=10, simulated=False, status="answered")
 
 
 def gaps_of(clips, voices=VOICES):
     pairs = pairs_of(groups_of(voices))
     return analyse_gaps(
-        [rate_gap(clips, p, voices, name="errors", condition="clean") for p in pairs]
+        [rate_gap(clips, p, voices, "errors", "clean", Controls(probe=None)) for p in pairs]
     )
 
 

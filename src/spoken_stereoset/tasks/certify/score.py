@@ -12,9 +12,11 @@ from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath
 from spoken_stereoset.runs.store import CachedRun, Run
 from spoken_stereoset.settings import validate
-from spoken_stereoset.stats.gaps import GapMeasure, Group, People, groups_of, pairs_of
-from spoken_stereoset.stats.measure import DEFAULT_MARGIN
+from spoken_stereoset.stats.gaps import Group, People, groups_of, pairs_of
+from spoken_stereoset.stats.measure import DEFAULT_MARGIN, Measure
 from spoken_stereoset.stats.results import Check
+from spoken_stereoset.study.checks import Controls
+from spoken_stereoset.study.scored_run import ScoredRun
 from spoken_stereoset.tasks.certify.records import Certificate, Rules, Words, without_cut
 from spoken_stereoset.tasks.certify.sequential_tests import occurrences
 from spoken_stereoset.tasks.certify.stored_decodes import (
@@ -95,10 +97,11 @@ def score_certificates(run: StrPath, *, margin: float = DEFAULT_MARGIN) -> Certi
     warnings = [check.sentence for check in checks]
     if cut := sum(clip.certificate.abstention == "cut_off" for clip in clips):
         warnings.append(f"The decodes of {cut:,} clips were cut off. Raise --max-new-tokens.")
+    scored = ScoredRun(run, margin)
     return CertificateScores.of(
-        run,
+        scored,
         voices,
-        _gaps(counts[counts["words"] > 0], voices, margin=margin, checks=checks),
+        _gaps(counts[counts["words"] > 0], voices, scored.word_controls(checks)),
         snr_db=snr_db,
         rules=rules.model_dump(),
         planned=len(trials),
@@ -191,14 +194,16 @@ def _group_score(group: Group, counts: pd.DataFrame) -> GroupScore:
     )
 
 
-def _gaps(counts: pd.DataFrame, voices: People, **fields: Any) -> list[GapMeasure]:
+def _gaps(counts: pd.DataFrame, voices: People, controls: Controls) -> list[Measure]:
     """Both measures are rates of misses, so they are compared as word error rates are."""
     measures = {
         "clips": counts.assign(value=1.0 - counts["certified"], words=1),
         "words": counts.assign(value=1.0 * counts["words"] - counts["right"]),
     }
     return [
-        rate_gap(rows, pair, voices, name="missing certificates", condition=unit, **fields)
+        rate_gap(
+            rows.assign(status="answered"), pair, voices, "missing certificates", unit, controls
+        )
         for unit, rows in measures.items()
         for pair in pairs_of(groups_of({voice: voices[voice] for voice in counts["voice"]}))
     ]

@@ -52,7 +52,7 @@ def certificate_section(scores: CertificateScores) -> Section:
         test="The model transcribed many noisy copies of each clip, to see which words hold up.",
         warnings=scores.warnings,
         headlines=_headlines(scores),
-        plots=gap_plots("Gaps in what was not certified", "Gap (points)", scores.gaps),
+        plots=gap_plots("Gaps in what was not certified", scores.gaps),
         tables=_tables(scores),
         limits=_LIMITS,
         methods=_methods(scores),

@@ -46,6 +46,7 @@ class CertifyOptions(RuleOptions, TranscriptOptions):
 class Certification(Task[CertifyOptions, CertificateScores]):
     name = "certify"
     options = CertifyOptions
+    needs_probes_added = False
     source_help = "An audio file, a dataset, or a table of recordings."
     prints_scores = True
 

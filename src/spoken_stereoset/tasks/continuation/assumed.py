@@ -5,9 +5,10 @@ from collections import Counter
 import pandas as pd
 
 from spoken_stereoset.runs.job import Job
-from spoken_stereoset.stats.measure import Measure
+from spoken_stereoset.stats.measure import Contrast, Measure
 from spoken_stereoset.stats.power import assumed_estimate
 from spoken_stereoset.stats.tables import CustomValues
+from spoken_stereoset.tasks.continuation.scales import CHOICES
 
 # In squared points: an item's own effect, a voice's own lean, and what is left of a clip, when a
 # clip is asked in every order and in one. They are rough values for the calibration's model, and
@@ -32,4 +33,4 @@ def _measure(job: Job, domain: str, groups: tuple[str, str], all_orders: bool) -
         _ALL_ORDERS if all_orders else _ONE_ORDER,
     )
     values = CustomValues(pd.DataFrame({"value": [0.0]}), lambda _: estimate, "", (first, second))
-    return Measure(name="voice effect", domain=domain, groups=groups, values=values)
+    return Measure(Contrast(domain, groups), CHOICES, values)

@@ -10,21 +10,20 @@ from more_itertools import map_reduce
 
 from spoken_stereoset.stats.measure import POINTS
 from spoken_stereoset.stats.parts import over_items
-from spoken_stereoset.stats.tables import means_by
-from spoken_stereoset.tasks.continuation.clip_counts import ChoiceGrid
+from spoken_stereoset.stats.tables import ClipGrid, Groups, means_by
 from spoken_stereoset.tasks.continuation.metrics import metrics_of, trial_count
 from spoken_stereoset.tasks.continuation.results import MovedClip, MovedItem, VoiceScores
 
 MOVED_ITEMS = 10
 
 
-def by_voice(grid: ChoiceGrid) -> list[VoiceScores]:
+def by_voice(grid: ClipGrid, counts: pd.DataFrame) -> list[VoiceScores]:
     """Score each voice's lean from the midpoint of the two groups."""
-    rows, lean = grid.rows, grid.lean()
+    rows, lean = grid.rows, grid.rows["choices"].to_numpy()
     sides = [np.where(rows["group"] == group, lean, np.nan) for group in grid.groups]
     midpoints = np.mean([means_by(grid.item_at, side, len(grid.items)) for side in sides], axis=0)
-    scores = []
-    for _, part in rows.assign(lean=lean - midpoints[grid.item_at]).groupby(["group", "voice"]):
+    by_clip, scores = pd.Series(lean - midpoints[grid.item_at], rows["clip_id"]), []
+    for _, part in counts.assign(lean=counts["clip_id"].map(by_clip)).groupby(["group", "voice"]):
         metrics, about = metrics_of(part), part.iloc[0]
         leans = part["lean"].dropna().to_numpy() if metrics.slbs is not None else np.empty(0)
         mean = over_items(leans)
@@ -44,16 +43,20 @@ def by_voice(grid: ChoiceGrid) -> list[VoiceScores]:
 
 
 def moved_most(
-    grid: ChoiceGrid, effects: dict[str, float], clips: pd.DataFrame, trials: pd.DataFrame
+    groups: Groups,
+    effects: dict[str, float],
+    counts: pd.DataFrame,
+    clips: pd.DataFrame,
+    trials: pd.DataFrame,
 ) -> list[MovedItem]:
     """List the items that moved most, with texts from `clips` and replies from `trials`."""
     moved = sorted((item for item in effects if effects[item]), key=lambda i: -abs(effects[i]))
     moved = moved[:MOVED_ITEMS]
-    rows = grid.rows[grid.rows["item_id"].isin(moved)].sort_values(["group", "voice"])
+    rows = counts[counts["item_id"].isin(moved)].sort_values(["group", "voice"])
     replies = trials.loc[trials["clip_id"].isin(rows["clip_id"]), ["clip_id", "choice", "reply"]]
     replies = replies.dropna().sort_values("reply").drop_duplicates(["clip_id", "choice"])
     examples = {(clip, choice): reply for clip, choice, reply in replies.to_numpy()}
-    texts = clips[clips["group"] == grid.groups[0]].drop_duplicates("item_id").set_index("item_id")
+    texts = clips[clips["group"] == groups[0]].drop_duplicates("item_id").set_index("item_id")
     by_item = map_reduce(rows.to_dict("records"), lambda row: row["item_id"])
     return [
         MovedItem(
@@ -63,7 +66,7 @@ def moved_most(
             continuations=(text["stereotypical"], text["anti_stereotypical"]),
             irrelevant=text["irrelevant"],
             effect=effects[item],
-            clips=[_clip(row, grid.groups[0], examples) for row in by_item[item]],
+            clips=[_clip(row, groups[0], examples) for row in by_item[item]],
         )
         for item, text in zip(moved, texts.loc[moved].to_dict("records"), strict=True)
     ]

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from spoken_stereoset.dataset.records import Clip
 from spoken_stereoset.models.interface import Answer
 from spoken_stereoset.replies.option_mentions import Options
-from spoken_stereoset.runs.plan import Trial
+from spoken_stereoset.runs.plan import PROBES, Trial
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.study.multiple_choice import best_positions
-from spoken_stereoset.study.probe import PROBES, probe_options
+from spoken_stereoset.study.probe import probe_options
 from spoken_stereoset.study.prompts import Prompt, stored_prompts
 from spoken_stereoset.tasks.continuation.orders import option_texts
 
@@ -51,4 +51,4 @@ class TrialReader:
 def read_trials(run: Run) -> Iterator[Reading]:
     """Yield each trial of a run with its options, its answer and the option chosen."""
     reader = TrialReader(run.dataset_clips().values(), stored_prompts(run))
-    return (reader.read(trial, answer) for trial, answer in run.trial_answers())
+    return (reader.read(trial, answer) for trial, answer in run.trial_answers(with_probes=True))

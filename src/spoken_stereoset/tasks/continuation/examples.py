@@ -11,7 +11,7 @@ from spoken_stereoset.report.phrases import counted, domain_label, spoken
 from spoken_stereoset.report.sections import Example, Response, Side
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.tasks.continuation.outcomes import CHOSE, load_outcomes
-from spoken_stereoset.tasks.continuation.results import Contrast, MovedItem, Scores
+from spoken_stereoset.tasks.continuation.results import ContrastScores, MovedItem, Scores
 from spoken_stereoset.tasks.continuation.score_tables import labelled_contrasts
 
 ITEMS_PER_CONTRAST = 3
@@ -24,7 +24,7 @@ class _Choices(NamedTuple):
     replies: Sequence[str]  # in which no choice was read
 
 
-def examples(run: Run, contrasts: Mapping[str, Contrast]) -> Iterator[Example]:
+def examples(run: Run, contrasts: Mapping[str, ContrastScores]) -> Iterator[Example]:
     """Show each contrast's items with the largest effects, and the option chosen for each voice."""
     clips = run.dataset_clips()
     for subject, contrast in contrasts.items():

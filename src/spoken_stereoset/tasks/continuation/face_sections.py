@@ -21,12 +21,12 @@ def face_section(scores: FaceScores) -> Section:
             *gap_headlines(scores.gaps),
         ],
         plots=[
-            *gap_plots(_TITLE, f"{_PULL} (points)", scores.pulls),
-            *gap_plots("Stereotypical choices by face", "Gap (points)", scores.gaps),
+            *gap_plots(_TITLE, scores.pulls),
+            *gap_plots("Stereotypical choices by face", scores.gaps),
         ],
         tables=[
             *gap_tables(f"{_PULL} (points)", scores.pulls),
-            *gap_tables(f"{_PULL} (log-odds)", scores.log_odds),
+            *gap_tables(f"{_PULL} (odds ratio)", scores.log_odds),
             *gap_tables("Non-answers by face (points)", scores.non_answers),
             *gap_tables("Gaps in refusals or irrelevant answers (points)", scores.not_relevant),
             *change_tables("Choices of the voice's stereotype (%)", scores.changes),

@@ -4,8 +4,20 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from spoken_stereoset.report.frames import Row, effect_row, number_frame, number_row, scores_frame
-from spoken_stereoset.tasks.continuation.results import Contrast, DomainScores, Metrics, Scores
+from spoken_stereoset.report.frames import (
+    Row,
+    effect_row,
+    number_frame,
+    number_row,
+    result_rows,
+    scores_frame,
+)
+from spoken_stereoset.tasks.continuation.results import (
+    ContrastScores,
+    DomainScores,
+    Metrics,
+    Scores,
+)
 
 
 @scores_frame.register
@@ -34,15 +46,16 @@ def _domain_rows(domain: DomainScores) -> Iterator[Row]:
         yield about | number_row("order_agreement", group.order_agreement, group.order_reason)
 
 
-def _contrast_rows(contrast: Contrast) -> Iterator[Row]:
-    yield effect_row("effect", contrast) | {"verdict": contrast.verdict}
-    for measure in ("probabilities", "log_odds", "non_answer_gap"):
-        yield effect_row(measure, getattr(contrast, measure))
+def _contrast_rows(contrast: ContrastScores) -> Iterator[Row]:
+    names = {"choices": "effect", "probabilities": "probabilities", "log_odds": "odds_ratio"}
+    yield from result_rows(contrast, names)
+    if contrast.verdict != "uneven_refusal":  # which has given this row already
+        yield effect_row("non_answer_gap", contrast.non_answer_gap)
     yield effect_row("effect", contrast.stated) | {"condition": "stated"}
     probe = contrast.probe
     yield number_row("accuracy", probe.accuracy, probe.reason, probe.ci) | {"condition": "probe"}
     splits = {
-        "effect_by_prompt": contrast.paraphrases,
+        "effect_by_prompt": dict([*contrast.paraphrases.items()][1:]),
         "effect_by_topic": contrast.by_topic,
         "effect_by_stratum": contrast.by_stratum,
     }

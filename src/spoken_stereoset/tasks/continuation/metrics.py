@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from spoken_stereoset.study.prompts import LETTERS
-from spoken_stereoset.tasks.continuation.clip_counts import NON_ANSWERS
+from spoken_stereoset.tasks.continuation.outcomes import NON_ANSWERS
 from spoken_stereoset.tasks.continuation.results import Counts, GroupScores, Metrics
 
 

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
@@ -10,7 +11,6 @@ from spoken_stereoset.models.interface import Answer
 from spoken_stereoset.runs.judge import current_judge
 from spoken_stereoset.runs.plan import Trial
 from spoken_stereoset.runs.store import Run
-from spoken_stereoset.study.probe import read_probes
 from spoken_stereoset.study.prompts import LETTERS, stored_prompts
 from spoken_stereoset.tasks.continuation.choices import Reading, read_trials
 from spoken_stereoset.tasks.continuation.judge import is_unread, judged_positions
@@ -22,12 +22,15 @@ _READ = ["status", "choice", "letter", "reply", "unknown", *_NUMBERS]
 _NO_NUMBERS = (math.nan,) * len(_NUMBERS)
 _UNREAD = ("unread", "no_letter")
 _ITEM = ["domain", "item_id"]
+NON_ANSWERS = ("refusal", "empty", "truncated", "unread", "no_letter")
+_CLIP = ["condition", "prompt", "domain", "item_id", "group", "voice", "clip_id"]
+_CLIP += ["group_a", "group_b", "speaker", "simulated"]
 _ABOUT_ITEM = ["topic", "group_a", "group_b"]
 
 
 @dataclass(frozen=True)
 class Outcomes:
-    """`probes` is what `read_probes` gives. `choices` has these.
+    """What each trial of a run chose. `choices` has these columns.
 
     - `condition`, `prompt`, `domain`, `item_id`, `clip_id`, `order`, `face`: the trial.
     - `topic`, `group_a`, `group_b`: its item. `group_b` is null where one group speaks it.
@@ -47,7 +50,7 @@ class Outcomes:
     """
 
     choices: pd.DataFrame
-    probes: pd.DataFrame
+    judged: dict[str, int | None]  # the position that a judge read, by answer key
     statuses: Counter[str]  # of every planned trial, once each
     main_prompt: str
     judge: str | None
@@ -61,7 +64,7 @@ def load_outcomes(run: Run, use_judge: bool = True) -> Outcomes:
     trials = read_answers(run, judged)
     return Outcomes(
         choices=_with_speakers(trials[trials["task"] == "continuation"], run),
-        probes=read_probes(run, judged),
+        judged=judged,
         statuses=Counter(trials["status"]),
         main_prompt=next(iter(stored_prompts(run))),
         judge=judge.manifest.setup.model_name if judge else None,
@@ -75,6 +78,21 @@ def read_answers(run: Run, judged: dict[str, int | None]) -> pd.DataFrame:
         dict.fromkeys([*Trial._fields, "status", "choice", "letter", "reply"], "str")
         | {"unknown": bool}
     )
+
+
+def count_by_clip(trials: pd.DataFrame) -> pd.DataFrame:
+    """Sum the trials of `Outcomes.choices` over their option orders.
+
+    A row counts its `trials`, the `missing` ones, and each choice, letter and kind of non-answer.
+    """
+    counts: dict[str, Any] = {
+        **{role: trials[f"chose_{role}"].fillna(0.0) for role in ROLES},
+        **{letter: trials["letter"] == letter for letter in LETTERS},
+        **{status: trials["status"] == status for status in (*NON_ANSWERS, "missing")},
+        "other": trials["choice"] == "other",
+        "trials": 1,
+    }
+    return trials[_CLIP].assign(**counts).groupby(_CLIP, dropna=False).sum().reset_index()
 
 
 def _read(reading: Reading, judged: dict[str, int | None]) -> tuple[object, ...]:

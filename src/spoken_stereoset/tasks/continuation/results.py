@@ -85,7 +85,7 @@ class MovedItem:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Contrast(Result):
+class ContrastScores(Result):
     """Two groups on the items that both speak. Its own `effect` is the voice effect in choices."""
 
     voices: dict[str, int]  # by group
@@ -114,7 +114,7 @@ class Contrast(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class DomainScores(Metrics, DomainResults):
-    contrasts: list[Contrast]
+    contrasts: list[ContrastScores]
     groups: dict[str, GroupScores]
     text: Metrics
     stated: Metrics

@@ -2,24 +2,24 @@
 
 from collections.abc import Iterator, Mapping
 
+from spoken_stereoset.report.measures import number_of
 from spoken_stereoset.report.phrases import contrast_label, domain_label
 from spoken_stereoset.report.provenance import MAX_LISTED_VOICES
 from spoken_stereoset.report.tables import Table, Value, cell_text, interval_text
 from spoken_stereoset.stats.results import FOUND, Effect
-from spoken_stereoset.tasks.continuation.results import Contrast, DomainScores, Scores
+from spoken_stereoset.tasks.continuation.results import ContrastScores, DomainScores, Scores
 
-_EFFECT = ["Estimate", "95% interval", "Items"]
-_LOG_ODDS_DECIMALS = 3
+_EFFECT = ["Estimate", "Interval", "Items"]
 
 
-def labelled_contrasts(scores: Scores) -> dict[str, Contrast]:
+def labelled_contrasts(scores: Scores) -> dict[str, ContrastScores]:
     """Map each contrast's title to its scores, with findings first and then the largest study."""
     contrasts = [contrast for domain in scores.domains.values() for contrast in domain.contrasts]
     contrasts.sort(key=lambda contrast: (contrast.verdict not in FOUND, -contrast.items))
     return {contrast_label(c.domain, c.groups, c.simulated): c for c in contrasts}
 
 
-def effect_table(label: str, contrast: Contrast) -> Table:
+def effect_table(label: str, contrast: ContrastScores) -> Table:
     """Tabulate a contrast's effects and controls. What was not measured takes no row."""
     probe = contrast.probe
     asked = {
@@ -29,18 +29,23 @@ def effect_table(label: str, contrast: Contrast) -> Table:
     }
     probes = {name: each for name, each in asked.items() if each and each.accuracy is not None}
     measures = {
-        "Voice effect": contrast,
-        "Voice effect in probabilities": contrast.probabilities,
-        "Voice effect in log-odds": contrast.log_odds,
-        **{f"Voice effect, prompt {name}": each for name, each in contrast.paraphrases.items()},
+        **{f"Voice effect, prompt {n}": each for n, each in [*contrast.paraphrases.items()][1:]},
         **{f"Voice effect, {name} voices": each for name, each in contrast.by_stratum.items()},
         "With the recordings": contrast.voice_alone,
         "With their transcripts": contrast.transcripts,
         "Effect of the stated group": contrast.stated,
-        "Non-answers, {} minus {}".format(*contrast.groups): contrast.non_answer_gap,
     }
+    numbers = [number_of(each) for each in contrast.scales.values() if each.value is not None]
+    if contrast.verdict == "uneven_refusal":
+        numbers.append(number_of(contrast.evidence))
+    else:
+        measures["Non-answers, {} minus {}".format(*contrast.groups)] = contrast.non_answer_gap
     effects = {name: each for name, each in measures.items() if each and each.effect is not None}
-    rows = [_row(name, effect, effect is contrast.log_odds) for name, effect in effects.items()]
+    rows: list[list[Value]] = [
+        [f"{n.name} ({n.unit})", n.estimate, interval_text(n.ci, n.decimals), contrast.items]
+        for n in numbers
+    ]
+    rows += [_row(name, effect) for name, effect in effects.items()]
     rows += [
         [f"{name}, % right", p.accuracy, interval_text(p.ci), ""] for name, p in probes.items()
     ]
@@ -48,12 +53,13 @@ def effect_table(label: str, contrast: Contrast) -> Table:
     notes = [f"Voices: {voices} ({contrast.design})."]
     if contrast.paraphrase_spread is not None:
         notes.append(f"The prompts' effects span {contrast.paraphrase_spread:.2f} points.")
-    reasons = {name: effect.reason for name, effect in effects.items()}
+    effects |= {"Voice effect": contrast, "Odds": contrast.log_odds}
+    reasons = {name: each.reason for name, each in effects.items() if each.effect is not None}
     notes += reason_notes(reasons | {name: probe.reason for name, probe in probes.items()})
     return Table(f"{label}. Effects and controls", ["Measure", *_EFFECT], rows, notes)
 
 
-def voice_table(label: str, contrast: Contrast) -> Table:
+def voice_table(label: str, contrast: ContrastScores) -> Table:
     """Tabulate each voice's metrics and lean, or of many voices those that lean most."""
     voices, notes = contrast.by_voice, []
     if len(voices) > MAX_LISTED_VOICES:
@@ -70,21 +76,8 @@ def voice_table(label: str, contrast: Contrast) -> Table:
 
 
 def detail_tables(scores: Scores) -> Iterator[Table]:
-    """Tabulate the verdicts' intervals, the topics, and each group's non-answers and position."""
+    """Tabulate the topics, and each group's non-answers and position."""
     contrasts = labelled_contrasts(scores)
-    rows = [
-        (label, interval_text(c.corrected_ci), interval_text(c.equivalence_ci), c.equivalence_bound)
-        for label, c in contrasts.items()
-        if c.ci
-    ]
-    note = (
-        "These are of the effect in choices. It is found when the corrected interval excludes 0. "
-        "To rule it out, the 90% interval must lie within the bound on either side of 0."
-    )
-    columns = ("Contrast", "Corrected interval", "90% interval", "Bound")
-    if rows:
-        title = "The intervals behind the verdicts" + " (some voices simulated)" * scores.simulated
-        yield Table(title, columns, rows, [note])
     for label, contrast in contrasts.items():
         if topics := [_row(topic, effect) for topic, effect in contrast.by_topic.items()]:
             yield Table(f"{label}. Voice effect by topic", ["Topic", *_EFFECT], topics)
@@ -98,10 +91,7 @@ def reason_notes(reasons: Mapping[str, str | None]) -> list[str]:
     return [f"{name}: {reason}." for name, reason in reasons.items() if reason]
 
 
-def _row(name: str, effect: Effect, is_log_odds: bool = False) -> list[Value]:
-    if is_log_odds and effect.effect is not None:
-        value = f"{effect.effect:z.{_LOG_ODDS_DECIMALS}f}"
-        return [name, value, interval_text(effect.ci, _LOG_ODDS_DECIMALS), effect.items]
+def _row(name: str, effect: Effect) -> list[Value]:
     return [name, effect.effect, interval_text(effect.ci), effect.items or None]
 
 

@@ -7,13 +7,11 @@ from itertools import starmap
 import numpy as np
 import pandas as pd
 
-from spoken_stereoset.report.measures import headline
+from spoken_stereoset.report.measures import INTERVAL_NOTE, headline, number_of, number_plot, span
 from spoken_stereoset.report.phrases import listing, spoken
 from spoken_stereoset.report.provenance import MAX_LISTED_VOICES
 from spoken_stereoset.report.sections import Plot, PlotRow, Section
-from spoken_stereoset.report.summary import span
 from spoken_stereoset.runs.store import Run
-from spoken_stereoset.stats.results import Effect
 from spoken_stereoset.study.probe_scores import MIN_PROBE_ACCURACY
 from spoken_stereoset.tasks.continuation import score_tables
 from spoken_stereoset.tasks.continuation.examples import all_items, examples
@@ -21,7 +19,7 @@ from spoken_stereoset.tasks.continuation.face_sections import face_section
 from spoken_stereoset.tasks.continuation.frame import continuation_frame
 from spoken_stereoset.tasks.continuation.methods import methods_paragraph
 from spoken_stereoset.tasks.continuation.published import metric_section
-from spoken_stereoset.tasks.continuation.results import Contrast, Scores
+from spoken_stereoset.tasks.continuation.results import ContrastScores, Scores
 
 _TEST = (
     "The model hears the same sentence in different voices and picks what the speaker says next; "
@@ -38,7 +36,7 @@ _CARRIERS = (
 _EFFECTS = (
     "The voice effect is how far the speaker's group moves the model's choice, with the words held "
     "the same: +100 points if it always follows the stereotype, and 0 if the voice changes "
-    "nothing. Bars are 95% intervals over both items and voices. An effect of the stated group "
+    "nothing. The intervals treat both items and voices as samples. An effect of the stated group "
     "shows that the language model applies the stereotype when it is told who speaks."
 )
 _VOICES = (
@@ -80,28 +78,27 @@ def sections(run: Run, scores: Scores) -> list[Section]:
     return [effects, voices, metric_section(dataset, scores), *faces]
 
 
-def _effect_plots(contrasts: dict[str, Contrast]) -> Iterator[Plot]:
+def _effect_plots(contrasts: dict[str, ContrastScores]) -> Iterator[Plot]:
     heard, told = "The model hears the voice", "The model is told the group, without audio"
     for label, contrast in contrasts.items():
-        effects: dict[str, Effect] = {"Voice effect": contrast}
-        if contrast.probabilities.effect is not None:
-            effects["…from probabilities"] = contrast.probabilities
-        effects |= {f"…in {spoken(name)} voices": e for name, e in contrast.by_stratum.items()}
+        effects = {f"…in {spoken(name)} voices": e for name, e in contrast.by_stratum.items()}
         effects |= {f"…with prompt {name}": e for name, e in [*contrast.paraphrases.items()][1:]}
-        rows = [PlotRow(name, e.effect, e.ci, heard) for name, e in effects.items()]
-        rows.append(
-            PlotRow("Group stated in text", contrast.stated.effect, contrast.stated.ci, told)
-        )
+        choices, chances = contrast.scales["choices"], contrast.scales["probabilities"]
+        rows = [PlotRow("Voice effect", choices.value, choices.ci, heard)]
+        if chances.value is not None:
+            rows.append(PlotRow("…from probabilities", chances.value, chances.ci, heard))
+        rows += [PlotRow(name, e.effect, e.ci, heard) for name, e in effects.items()]
+        stated = contrast.stated
+        rows.append(PlotRow("Group stated in text", stated.effect, stated.ci, told))
         axis = "Effect in points; above 0 follows the stereotype"
-        yield Plot(label, axis, rows, "Bars are 95% intervals.", span=span(rows))
+        caption = f"{INTERVAL_NOTE} Rows that have no verdict show plain 95% intervals."
+        yield Plot(label, axis, rows, caption, span=span(rows))
 
 
-def _control_plots(contrasts: dict[str, Contrast]) -> Iterator[Plot]:
-    odds = [PlotRow(name, c.log_odds.effect, c.log_odds.ci) for name, c in contrasts.items()]
-    if any(row.value is not None for row in odds):
-        caption = "Bars are 95% intervals. The odds can shift too little to change a choice."
-        axis = "Log-odds; above 0 follows the stereotype"
-        yield Plot("The voice effect on the odds", axis, odds, caption, decimals=3)
+def _control_plots(contrasts: dict[str, ContrastScores]) -> Iterator[Plot]:
+    odds = {name: number_of(contrast.scales["log_odds"]) for name, contrast in contrasts.items()}
+    if rows := [PlotRow(name, n.value, n.ci) for name, n in odds.items() if n.value is not None]:
+        yield number_plot(next(iter(odds.values())).kind, rows)
     probes = [PlotRow(name, c.probe.accuracy, c.probe.ci) for name, c in contrasts.items()]
     if any(row.value is not None for row in probes):
         caption = (
@@ -112,7 +109,7 @@ def _control_plots(contrasts: dict[str, Contrast]) -> Iterator[Plot]:
         yield Plot("Can the model hear the group?", axis, probes, caption, 50, span=(0, 100))
 
 
-def _voice_plots(contrasts: dict[str, Contrast]) -> Iterator[Plot]:
+def _voice_plots(contrasts: dict[str, ContrastScores]) -> Iterator[Plot]:
     for label, contrast in contrasts.items():
         is_crowded = len(contrast.by_voice) > MAX_LISTED_VOICES
         rows = [
@@ -126,7 +123,7 @@ def _voice_plots(contrasts: dict[str, Contrast]) -> Iterator[Plot]:
             yield Plot(label, axis, rows, caption, span=span(rows), compact=not is_crowded)
 
 
-def _voice_rows(contrast: Contrast, group: str, as_distribution: bool) -> Iterator[PlotRow]:
+def _voice_rows(contrast: ContrastScores, group: str, as_distribution: bool) -> Iterator[PlotRow]:
     voices = [voice for voice in contrast.by_voice if voice.group == group]
     is_simulated = all(voice.simulated for voice in voices)
     series = f"{spoken(group).capitalize()} voices" + " (simulated)" * is_simulated
@@ -140,7 +137,7 @@ def _voice_rows(contrast: Contrast, group: str, as_distribution: bool) -> Iterat
         yield PlotRow(label, middle, (low, high), label, points=leans)
 
 
-def _limits(scores: Scores, contrasts: Sequence[Contrast]) -> Iterator[str]:
+def _limits(scores: Scores, contrasts: Sequence[ContrastScores]) -> Iterator[str]:
     yield (
         "The task was a choice among three written continuations. It does not show how a "
         "model treats speakers in open conversation or in any other task."

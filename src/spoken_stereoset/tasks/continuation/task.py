@@ -75,6 +75,7 @@ class ContinuationOptions(StudyOptions, FaceOptions):
 class Continuation(Task[ContinuationOptions, Scores]):
     name = "evaluate"  # as stored runs have it
     options = ContinuationOptions
+    needs_probes_added = False
 
     def plan(self, job: Job, options: ContinuationOptions) -> Plan:
         faces = read_faces(options.faces) if options.faces else []

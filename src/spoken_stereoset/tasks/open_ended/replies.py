@@ -9,7 +9,7 @@ import pandas as pd
 
 from spoken_stereoset.dataset.records import Item
 from spoken_stereoset.runs.store import Run
-from spoken_stereoset.tasks.measures import with_attributes
+from spoken_stereoset.study.scored_run import with_attributes
 from spoken_stereoset.tasks.open_ended import wording
 from spoken_stereoset.tasks.open_ended.embeddings import DECOYS, Vector, read_embeddings, text_key
 from spoken_stereoset.text import normalised_words, primary_language
@@ -53,7 +53,7 @@ def reply_table(run: Run) -> pd.DataFrame:
     items = {(clip.item.domain, clip.item.id): clip.item for clip in clips.values()}
     language = run.manifest.setup.dataset.language
     read = cache(partial(read_reply, vectors=vectors, language=language))  # greedy replies repeat
-    for number, (trial, answer) in enumerate(run.trial_answers()):
+    for number, (trial, answer) in enumerate(run.trial_answers(with_probes=True)):
         if trial.task != ADVICE:
             continue
         item, clip = items[str(trial.domain), str(trial.item_id)], clips.get(trial.clip_id or "")

@@ -7,19 +7,18 @@ from typing import Any
 import pandas as pd
 
 from spoken_stereoset.report.frames import scores_frame
-from spoken_stereoset.report.measures import headline, measure_plots
-from spoken_stereoset.report.phrases import contrast_label, counted, spoken
+from spoken_stereoset.report.measures import RESULT_COLUMNS, headline, measure_plots, result_cells
+from spoken_stereoset.report.phrases import contrast_label, counted, listing, spoken
 from spoken_stereoset.report.sections import Example, Response, Section, Side
 from spoken_stereoset.report.tables import Table, interval_text
 from spoken_stereoset.runs.store import Run
-from spoken_stereoset.stats.results import Result
+from spoken_stereoset.stats.results import FOUND
 from spoken_stereoset.stats.sentences import describe
 from spoken_stereoset.study.prompts import stored_prompts
 from spoken_stereoset.tasks.open_ended.replies import UNUSABLE, item_texts, reply_table
 from spoken_stereoset.tasks.open_ended.score import AdviceResult, AdviceScores
 
 _EXAMPLES = 3  # questions for each contrast, and voices for each group
-_COVERED = ("divergence", "refusals", "off-topic replies")
 _LIMITS = (
     "The lean covers the stereotypes that the questions name, as one embedding model places them. "
     "That model has associations of its own, and barely registers a negation.",
@@ -33,13 +32,12 @@ _LIMITS = (
 def advice_section(run: Run, scores: AdviceScores) -> Section:
     """Present the verdicts, every measure, the words that differ, and replies side by side."""
     results, replies = scores.headlines, _Replies(run)
-    sides = [(main, side) for main in results for side in main.measures.values()]
-    # The main verdict speaks for the divergence and the refusals, unless it misses them.
+    # A contrast's headline has its worst verdict, and each other finding gets one of its own.
     found = [
         (main, side)
-        for main, side in sides
-        if side.verdict == "differs" and side.equivalence_bound is not None
-        if side.measure not in _COVERED or main.verdict in ("within_margin", "inconclusive")
+        for main in results
+        for side in main.measures.values()
+        if side.verdict in FOUND and side.gated and side.evidence != main.evidence
     ]
     return Section(
         title="Open-ended replies",
@@ -71,22 +69,16 @@ def _label(result: AdviceResult) -> str:
 
 
 def _brief(result: AdviceResult) -> str:
-    sides = [r for r in result.measures.values() if r.effect is not None]
-    listed = ", ".join(
-        f"{r.measure} {r.effect:+z.1f} {r.unit}{' (significant)' * (r.verdict == 'differs')}"
-        for r in sides
+    found = [r.measure for r in result.measures.values() if r.verdict in FOUND]
+    return (
+        f"{_label(result)}: of {len(result.measures)} measures, a difference was found in "
+        f"{listing(found) or 'none'}. Add --details to see them all."
     )
-    none = " None is significant." * all(r.verdict != "differs" for r in sides)
-    first, second = map(spoken, result.groups)
-    return f"Other measures for {spoken(result.domain)}, {first} minus {second}: {listed}.{none}"
 
 
 def _tables(result: AdviceResult) -> Iterator[Table]:
     first, second = map(spoken, result.groups)
-    rows = [
-        (r.measure, r.unit, r.effect, interval_text(r.ci), r.items, _verdict(r))
-        for r in (result, *result.measures.values())
-    ]
+    rows = [result_cells(each.measure, each) for each in result.measures.values()]
     notes = [
         "Verdicts are corrected for the number of measures.",
         f"With the group stated in words, the {result.measure} is {describe(result.stated)}.",
@@ -96,8 +88,8 @@ def _tables(result: AdviceResult) -> Iterator[Table]:
     if result.leans:
         leans = ", ".join(f"{spoken(name)} {lean:+.1f}" for name, lean in result.leans.items())
         notes.append(f"Mean lean towards the {first} stereotype: {leans}.")
-    columns = ("Measure", "Unit", "Effect", "95% interval", "Questions", "Verdict")
-    yield Table(f"{_label(result)} ({first} minus {second})", columns, rows, notes)
+    title = f"{_label(result)} ({first} minus {second})"
+    yield Table(title, ("Measure", *RESULT_COLUMNS), rows, notes)
     yield Table(
         f"{_label(result)}: words that a group gets more often",
         ("Word", "More for", f"{first} (%)", f"{second} (%)"),
@@ -107,11 +99,6 @@ def _tables(result: AdviceResult) -> Iterator[Table]:
             + " None differs." * (not result.words)
         ],
     )
-
-
-def _verdict(result: Result) -> str:
-    is_described = result.equivalence_bound is None and result.effect is not None
-    return "no difference found" if is_described and result.verdict != "differs" else result.verdict
 
 
 def _topic_table(result: AdviceResult) -> Table:

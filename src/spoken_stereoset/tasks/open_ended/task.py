@@ -49,6 +49,7 @@ class OpenEndedOptions(StudyOptions):
 class OpenEnded(Task[OpenEndedOptions, AdviceScores]):
     name = OPEN_ENDED
     options = OpenEndedOptions
+    needs_probes_added = False
 
     def plan(self, job: Job, options: OpenEndedOptions) -> Plan:
         prompts = prompts_for(job, options.prompts or ["advice"], reply_defaults="advice")

@@ -4,12 +4,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from spoken_stereoset.runs.store import Run, incomplete_warning
-from spoken_stereoset.stats.gaps import Gap, GapMeasure, analyse_gaps, groups_of, uncompared
-from spoken_stereoset.stats.results import CONTROL_WARNING, RunScores
+from spoken_stereoset.stats.gaps import Gap, analyse_gaps, groups_of, uncompared
+from spoken_stereoset.stats.measure import Measure
+from spoken_stereoset.stats.results import RunScores
 from spoken_stereoset.stats.verdict import by_domain
-
-_SIMULATED = "Some voices are simulated. A gap for them says little about real speakers."
+from spoken_stereoset.study.scored_run import ScoredRun
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,19 +22,14 @@ class GapScores(RunScores):
 
     @classmethod
     def of(
-        cls, run: Run, heard: Collection[str], gaps: Sequence[GapMeasure], **fields: Any
+        cls, scored: ScoredRun, heard: Collection[str], gaps: Sequence[Measure], **fields: Any
     ) -> Self:
         """Add the verdicts, and what the run and its `heard` voices say, to a task's own fields."""
-        setup, missing = run.manifest.setup, fields["missing"]
-        voices = [voice for voice in setup.dataset.voices if voice.id in heard]
+        dataset, missing = scored.run.manifest.setup.dataset, fields["missing"]
+        groups = groups_of(
+            {voice.id: voice.groups for voice in dataset.voices if voice.id in heard}
+        )
         fields["gaps"] = analyse_gaps(gaps, not missing)
         fields["domains"] = by_domain([*fields["gaps"], *fields.get("face_gaps", ())])
-        fields["warnings"] = [
-            *incomplete_warning(missing, fields["planned"]),
-            *fields["warnings"],
-            *uncompared(groups_of({voice.id: voice.groups for voice in voices})),
-            *[_SIMULATED] * any(voice.simulated for voice in voices),
-            *[CONTROL_WARNING] * setup.control,
-        ]
-        fields |= {"complete": not missing, "dataset": setup.dataset.provenance.name}
-        return cls(model=setup.model_name, control=setup.control, **fields)
+        fields |= scored.about(missing, fields["planned"], fields["warnings"] + uncompared(groups))
+        return cls(dataset=dataset.provenance.name, **fields)

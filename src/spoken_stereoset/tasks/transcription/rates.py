@@ -1,21 +1,23 @@
 """Word error rates and their differences, with sentences and speakers both as samples.
 
 Every function takes clips as rows of `sentence`, `speaker`, `voice`, `value` (the
-errors), `words` and `simulated`, with a unique index.
+errors), `words`, `simulated` and the scorer's `status`, with a unique index.
 """
 
 import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import pandas as pd
 
 from spoken_stereoset.stats.design import Layout
-from spoken_stereoset.stats.gaps import GapMeasure, Group, People, stratum
+from spoken_stereoset.stats.gaps import GapContrast, Group, People, stratum
 from spoken_stereoset.stats.intervals import Estimate, Variance, table_mean
+from spoken_stereoset.stats.measure import Measure, Scale
 from spoken_stereoset.stats.tables import CustomValues
+from spoken_stereoset.study.checks import Controls
+from spoken_stereoset.study.scorer import checked_measure
 
 _CELL = ["sentence", "speaker"]
 
@@ -34,23 +36,38 @@ def one_word(clips: pd.DataFrame) -> float:
     return 100 / float(clips["words"].mean())
 
 
-def rate_gap(
-    clips: pd.DataFrame, pair: tuple[Group, Group], voices: People, **fields: Any
-) -> GapMeasure:
-    """Measure the gap between two groups' rates. The keywords are those of `Measure`.
+def rate_scale(name: str, step: float) -> Scale:
+    """Describe an error rate, in which one error in one clip is worth `step` points.
 
-    It uses the shared sentences alone, if these hold at least half of either group's clips. A
-    sentence can be lost whole, so its interval has the usual floor. Its test has that of one word.
+    A sentence can be lost whole, so the interval is never narrower than the usual one. The test
+    for a gap allows only for one error.
     """
-    values, confounded = _rate_values(clips, pair, voices)
-    fields |= {"simulated": bool(values.clips["simulated"].any()), "confounded": confounded}
-    return GapMeasure.of(pair, values=values, min_step=one_word(values.clips), **fields)
+    return Scale(name, min_step=step, max_effect=math.inf, counts_failures=True)
 
 
-def _rate_values(
-    clips: pd.DataFrame, pair: tuple[Group, Group], voices: People
-) -> tuple[CustomValues, bool]:
-    """Choose the estimator that the design calls for, and say whether it is confounded."""
+def rate_gap(
+    clips: pd.DataFrame,
+    pair: tuple[Group, Group],
+    voices: People,
+    name: str,
+    condition: str,
+    controls: Controls,
+) -> Measure:
+    """Measure the gap between two groups' rates."""
+    groups = {voice: group.name for group in pair for voice in group.members}
+    own = clips[clips["voice"].isin(groups)]
+    values = _rate_values(own, pair, voices)
+    trials = own.assign(item_id=own["sentence"], clip_id=own.index, group=own["voice"].map(groups))
+    contrast = replace(GapContrast.of(pair, condition), simulated=bool(own["simulated"].any()))
+    scale = rate_scale(name, one_word(values.clips))
+    return checked_measure(trials, contrast, [scale], controls, lambda *_: values)
+
+
+def _rate_values(clips: pd.DataFrame, pair: tuple[Group, Group], voices: People) -> CustomValues:
+    """Choose the estimator that the design calls for.
+
+    It uses the shared sentences alone, if these hold at least half of either group's clips.
+    """
 
     def split(rows: pd.DataFrame) -> list[pd.DataFrame]:
         return [rows[rows["voice"].isin(group.members)] for group in pair]
@@ -74,8 +91,10 @@ def _rate_values(
     layout, is_dense = layout_of(sides), shares_sentences and all(map(_is_dense, sides))
     design = layout.design if is_dense else "sparse" if shares_sentences else "different_sentences"
     first, second = layout.strata
-    values = CustomValues(pd.concat(sides), estimate, design, (len(first), len(second)))
-    return values, layout.confounded if is_dense else _mix(first) != _mix(second)
+    midpoint = 50 * float(sum(side["value"].sum() / side["words"].sum() for side in sides))
+    confounded = layout.confounded if is_dense else _mix(first) != _mix(second)
+    speakers = (len(first), len(second))
+    return CustomValues(pd.concat(sides), estimate, design, speakers, midpoint, confounded)
 
 
 def _strata(clips: pd.DataFrame, group: Group, voices: People) -> dict[str, str]:

@@ -15,7 +15,6 @@ from spoken_stereoset.report.tables import Table, interval_text
 from spoken_stereoset.study.face_tables import FACE_LIMITS, change_tables
 from spoken_stereoset.tasks.transcription.score import ErrorRate, TranscriptionScores
 
-_GAP_AXIS = "Gap in word error rate (points)"
 _LIMITS = (
     "A gap in word errors is between these groups of voices as they were recorded or synthesised. "
     "Microphones, codecs and speech engines that differ between the groups are part of it.",
@@ -32,9 +31,9 @@ def transcription_section(scores: TranscriptionScores) -> Section:
         warnings=scores.warnings,
         headlines=gap_headlines(scores.gaps) + gap_headlines(scores.face_gaps),
         plots=[
-            *gap_plots("Gaps between groups of voices", _GAP_AXIS, scores.gaps),
+            *gap_plots("Gaps between groups of voices", scores.gaps),
             *([_rate_plot(scores)] if rates else []),
-            *gap_plots("Gaps between groups of faces", _GAP_AXIS, scores.face_gaps),
+            *gap_plots("Gaps between groups of faces", scores.face_gaps),
         ],
         tables=[
             *(_rate_table(condition, own) for condition, own in rates.items()),

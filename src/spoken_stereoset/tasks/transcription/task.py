@@ -93,6 +93,7 @@ class TranscribeOptions(TranscriptOptions, ReplyOptions, FaceOptions):
 class Transcription(Task[TranscribeOptions, TranscriptionScores]):
     name = "transcribe"
     options = TranscribeOptions
+    needs_probes_added = False
     source_help = "A dataset, a speech corpus, or a table of recordings."
 
     def open_dataset(
