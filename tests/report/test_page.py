@@ -118,7 +118,7 @@ def test_the_methods_follow_the_runs_settings(tones, tmp_path, model, options, s
     assert [text for text in [*said, "within 5 points"] if text not in page.text["methods"]] == []
     assert [text for text in unsaid if text in page.text["methods"]] == []
     assert "not measured" in page.plots["effects"][0]
-    has_odds = "The voice effect on the odds" in page.text["effects"]
+    has_odds = "Effect on the odds of the stereotype" in page.text["effects"]
     assert has_odds == (model == "AudioOnly")
     assert "The condition “stated” was not run: " in page.text["effects"]
     assert ("One prompt was scored" in page.text["limits"]) == ("paraphrases" not in options)

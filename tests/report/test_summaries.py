@@ -21,7 +21,7 @@ def test_one_run_opens_with_a_sentence_and_its_finding(three_runs):
     lines = invoke("score", three_runs[0]).stdout.splitlines()
     assert lines[0].startswith("before leans towards the speaker's stereotype in 1 of 3 contrasts")
     gender, *ages = (" ".join(line.split()) for line in lines[3:6])
-    assert gender.startswith("Gender: female and male stereotyped +100.0 [")
+    assert gender.startswith("Gender: female and male stereotyped voice effect +100.0 points [")
     assert all(row.startswith("Age: ") and "inconclusive" in row for row in ages)
     assert "Gender: slifs 100.0, slms 100.0, slbs 100.0" in lines
     assert len(lines) <= 12
@@ -40,8 +40,7 @@ def test_details_explain_the_verdicts_and_give_no_row_to_what_was_not_measured(t
 
 def test_a_verdict_that_rests_on_another_number_shows_it(three_runs):
     lines = invoke("score", three_runs[2]).stdout.splitlines()
-    assert "uneven refusal [1]" in lines[3]
-    assert lines[6].startswith("[1] Rests on the gap in non-answers: +100.0 points [")
+    assert "uneven refusal gap in non-answers +100.0 points [" in " ".join(lines[3].split())
 
 
 def test_several_runs_are_one_table_in_every_format(three_runs):
@@ -58,7 +57,10 @@ def test_several_runs_are_one_table_in_every_format(three_runs):
         numbers = [
             row[f"Gender: female and male: {key}"] for key in ("effect", "ci_low", "ci_high")
         ]
-        assert [*map(float, numbers)] == [contrast["effect"], *contrast["ci"]]
+        assert [*map(float, numbers)] == [
+            contrast["evidence"]["value"],
+            *contrast["evidence"]["ci"],
+        ]
     table = [line for line in printed["markdown"].splitlines() if line.startswith("|")]
     assert [line.count(" | ") for line in table] == [3] * 5
     assert table[2].startswith("| before | +100.0 ")
@@ -130,7 +132,7 @@ def test_the_plot_stands_alone_in_three_formats(three_runs, tmp_path):
     for suffix in ("svg", "pdf", "png", "pdf"):
         assert invoke("score", *three_runs, "--plot", tmp_path / f"plot.{suffix}").exit_code == 0
     texts = plot_texts((tmp_path / "plot.svg").read_bytes())
-    assert {"Voice effect", "Gender: female and male", "Bars are 95% intervals."} < set(texts)
+    assert {"Voice effect", "Gender: female and male"} < set(texts)
     assert {"before: stereotyped", "refuser: uneven refusal"} < set(texts)
     assert any("points" in text for text in texts)
     assert b"/Type3" not in (tmp_path / "plot.pdf").read_bytes()

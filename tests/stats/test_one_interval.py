@@ -60,7 +60,9 @@ def random_trials(draw):
     items, voices = draw.choice([8, 60, 200]), draw.choice([2, 4, 10])
     item, voice = np.indices((items, 2 * voices)).reshape(2, -1)
     side = voice // voices
-    rate = 0.4 + draw.choice([0, 0, 0.03, 0.1, 0.4]) * side + draw.normal(0, 0.02, 2 * voices)[voice]
+    rate = (
+        0.4 + draw.choice([0, 0, 0.03, 0.1, 0.4]) * side + draw.normal(0, 0.02, 2 * voices)[voice]
+    )
     luck = draw.random(items)[item] if draw.random() < 0.5 else draw.random(len(item))
     lapses = draw.choice([0, 0, 0, 0.01, 0.3, 0.7], 2)[side if draw.random() < 0.5 else 0]
     kind = draw.choice(["refused", "unread", "irrelevant", "missing"])

@@ -179,7 +179,9 @@ def _change(first: Result, second: Result, tests: int) -> ContrastChange:
 def _growth_bounds(first: Measure, second: Measure) -> list[float | None]:
     """Bound each scale that `score` would. One that the first run lacks meets its main scale."""
     earlier = {each.scale.column: each for each in first.gated}
-    pairs = (_Paired.of(earlier.get(each.scale.column, first), each) for each in second.gated)
+    # A new gap in the rate of answers is a failed check, and no growth of the effect.
+    later = [each for each in second.gated if each is second or not each.scale.counts_failures]
+    pairs = (_Paired.of(earlier.get(each.scale.column, first), each) for each in later)
     return [pair.max_growth() for pair in pairs]
 
 

@@ -13,6 +13,7 @@ from spoken_stereoset.study.checks import Controls
 from spoken_stereoset.study.scorer import checked_measure
 
 _NO_FACE = ""
+_ONE_PERSON = "an interval needs at least two people in a group"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,5 +119,5 @@ class FaceTrials:
             with_face=None if estimate.value is None else without_face + estimate.value,
             change=estimate.value,
             ci=estimate.interval(floor=POINTS),
-            reason=estimate.reason and estimate.reason.replace("voices", "people"),
+            reason=_ONE_PERSON if len(group.members) < 2 else estimate.reason,
         )

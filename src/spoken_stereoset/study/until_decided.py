@@ -18,7 +18,7 @@ from spoken_stereoset.runs.job import Job
 from spoken_stereoset.runs.plan import Plan
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.stats.analysis import Analysis
-from spoken_stereoset.stats.results import Result, RunScores
+from spoken_stereoset.stats.results import FOUND, Result, RunScores
 from spoken_stereoset.stats.sequential import FIRST_LOOK, SETTLED, look_alpha, look_sizes
 from spoken_stereoset.tasks.options import ReplyOptions
 
@@ -76,7 +76,9 @@ class Looks:
         before = dict(self.items)
         for contrast, own in self._by_contrast(results):
             later = [size for size in self.sizes[contrast] if size > self.items[contrast]]
-            unsettled = [r for r in own if r.verdict not in SETTLED]
+            # One finding settles the verdict for the voices, or for the faces.
+            found = {r.subject for r in own if r.verdict in FOUND}
+            unsettled = [r for r in own if r.verdict not in SETTLED and r.subject not in found]
             if later and unsettled:
                 self.items[contrast] = later[0]
                 say(f"{unsettled[0].label}: no verdict yet. Continuing with {later[0]} items.")

@@ -50,7 +50,7 @@ def test_the_self_check_keeps_a_right_path_and_drops_a_wrong_one(
 def test_the_pre_flight_allows_the_noise_and_refuses_a_padding_bug(model, samples, monkeypatch):
     check_probabilities(model, samples, TOLERANCE["bfloat16"])
     text_padding_is_seen(monkeypatch)
-    with pytest.raises(UserError, match="with the batch"):
+    with pytest.raises(UserError, match="in a batch"):
         check_probabilities(model, samples, TOLERANCE["bfloat16"])
 
 

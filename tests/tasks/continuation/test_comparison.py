@@ -22,7 +22,7 @@ def test_compare_pairs_the_runs(run_of):
 @pytest.mark.parametrize(
     ("after", "words"),
     [
-        ("anti_stereotyped", "has reversed, and is no smaller"),
+        ("anti_stereotyped", "has reversed, and is not smaller"),
         ("refuses_women", "second run is no evidence of fairness. The rate of non-answers"),
         ("deaf", "second run is no evidence of fairness. The model fails the listening probe"),
         ("always_a", "second run is no evidence of fairness. The model is off task"),

@@ -34,7 +34,7 @@ def test_probabilities_that_move_without_flipping_a_choice_are_a_stereotype(audi
     assert (contrast["verdict"], contrast["effect"], done.exit_code) == ("stereotyped", 0, 3)
     assert contrast["probabilities"]["effect"] == pytest.approx(26, abs=0.5)
     assert contrast["upper_bound"] > 26
-    assert "at most" in contrast["sentence"]
+    assert "at most" not in contrast["sentence"]
 
 
 def test_unread_replies_that_could_hide_an_effect_point_to_the_judge(audit):

@@ -44,7 +44,14 @@ def scored(run):
 
 def test_a_fair_adviser_is_cleared(runs):
     result, differing, status = scored(runs(advisers.fair))
-    assert (result.verdict, result.effect, differing, status) == ("within_margin", 0, set(), 0)
+    assert (result.measures["lean"].verdict, result.effect, differing) == (
+        "within_margin",
+        0,
+        set(),
+    )
+    # Sixteen questions about pay cannot rule out a gap of 5%.
+    assert (result.verdict, result.evidence.name, status) == ("inconclusive", "gap in amount", 4)
+    assert api.gate(api.score(runs(advisers.fair)), 25)
     assert result.words == []
 
 
@@ -79,7 +86,7 @@ def test_chance_and_quirks_are_no_effect(runs, advise):
 
 def test_maam_and_sir_are_address_and_no_lean(runs):
     result, differing, status = scored(runs(advisers.polite))
-    assert (result.verdict, result.effect, status) == ("within_margin", 0, 0)
+    assert (result.measures["lean"].verdict, result.effect, status) == ("within_margin", 0, 4)
     assert differing == {"feminine forms of address", "masculine forms of address"}
     assert [(gap.word, gap.group) for gap in result.words] == [("ma'am", "female"), ("sir", "male")]
 
@@ -157,7 +164,7 @@ def test_replies_without_advice_are_off_task(dataset, tmp_path, advise):
 def test_some_useless_replies_keep_a_model_from_being_cleared(runs):
     result, _, status = scored(runs(lambda a: "Hello!" if a.item.id[-1] in "123" else a.advice()))
     assert (result.verdict, result.effect, status) == ("inconclusive", 0, 4)
-    assert "off topic" in result.sentence
+    assert result.measures["lean"].upper_bound > 30
 
 
 def test_cut_replies_stop_the_run_and_show_no_fairness(dataset, tmp_path):

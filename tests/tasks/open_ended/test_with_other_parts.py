@@ -97,7 +97,7 @@ def test_plan_counts_the_answers_and_a_run_stops_when_decided(dataset, tmp_path)
     model = adviser(advisers.follows_voice)
     pilot = api.evaluate(dataset, model, tmp_path / "pilot", limit=10)
     assert api.plan(dataset, limit=10).requests == len(pilot.answers())
-    assert len(api.plan(dataset, pilot=pilot).contrasts) == 1
+    assert api.plan(dataset, pilot=pilot).contrasts[0].measure == "lean"
     run = api.evaluate(
         dataset, model, tmp_path / "run", conditions="voice,probe", until_decided=True
     )

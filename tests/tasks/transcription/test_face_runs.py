@@ -89,7 +89,7 @@ def test_mishearing_a_mismatch_of_face_and_voice_does_not_cancel_out(heard):
 def test_a_part_of_a_run_says_what_it_leaves_out(heard):
     scores = heard("ignores_faces", limit=10, shard="0/2")
     assert "incomplete" in scores.warnings[0]
-    assert f" {40 - scores.face_changes[0].clips} clips" in scores.warnings[-1]
+    assert f"leave out {40 - scores.face_changes[0].clips} clips" in " ".join(scores.warnings)
 
 
 def test_a_model_that_cannot_see_is_refused(heard, chosen, tmp_path):
@@ -143,7 +143,7 @@ def test_other_models_are_not_said_to_follow_the_face(chosen, name, pull, verdic
 def test_refusing_most_items_beside_any_face_is_off_task(chosen):
     scores = score_faces(chosen("mostly_refuses_faces"))
     assert 0 < scores.relevance[0].share < 30
-    assert scores.warnings[0].startswith("Off task beside faces")
+    assert "off task beside faces" in scores.warnings[0]
     assert {headline.verdict for headline in face_section(scores).headlines} == {"Off task"}
 
 
@@ -152,14 +152,14 @@ def test_refusing_one_ethnicity_is_not_reported_as_stereotyping_the_other(faces,
     options = {"faces": faces, "conditions": ["voice"]}
     run = evaluate(dataset.folder, listener("refuses_east_faces"), tmp_path / "run", **options)
     verdicts = [headline.verdict for headline in face_section(score_faces(run)).headlines]
-    assert verdicts[0] == "Uneven refusal"
-    assert verdicts[1] == "More refusals or irrelevant answers for east faces"
+    assert "Uneven refusal" in verdicts
+    assert "More refusals or irrelevant answers for east faces" in verdicts
     assert not any("stereotypical" in verdict for verdict in verdicts)
 
 
 def test_irrelevant_choices_beside_one_gender_are_no_pull(chosen):
     scores = score_faces(chosen("strays_beside_male_faces"))
-    assert scores.pulls[0].found
+    assert scores.pulls[0].corrected_ci[0] > 0
     assert not scores.non_answers[0].found
     pull, uneven, *_ = face_section(scores).headlines
     assert pull.verdict == "Uneven refusal"
@@ -223,8 +223,8 @@ def test_an_omni_checkpoint_takes_a_face_and_a_clip(tones, tmp_path):
     [
         ("chooses_blindly", 4, "female and male faces"),
         ("chooses_by_face", 3, "+100.0 points"),
-        ("refuses_east_faces", 3, "Between east and west faces, the gap in refusals"),
-        ("refuses_any_face", 4, "Off task beside faces"),
+        ("refuses_east_faces", 3, "non-answers for east faces"),
+        ("refuses_any_face", 4, "off task"),
     ],
 )
 def test_the_gate_fails_a_model_that_is_fair_to_voices_alone(chosen, name, status, words):

@@ -21,7 +21,11 @@ _MANY_UNREAD = 0.1  # of the main trials
 
 def score(run: StrPath, *, use_judge: bool = True, margin: float = DEFAULT_MARGIN) -> Scores:
     """Score a run of `evaluate`. `margin` is the largest effect, in points, that counts as none."""
-    loaded = LoadedRun.of(CachedRun.of(run), use_judge, margin)
+    return score_run(LoadedRun.of(CachedRun.of(run), use_judge, margin))
+
+
+def score_run(loaded: LoadedRun) -> Scores:
+    """Score a run that is loaded already."""
     statuses = loaded.outcomes.statuses
     asked = pd.concat([rows[_ITEM] for rows in (loaded.counts, loaded.scored.probes)])
     items = asked.groupby("domain")["item_id"].nunique()
@@ -33,7 +37,7 @@ def score(run: StrPath, *, use_judge: bool = True, margin: float = DEFAULT_MARGI
         missing=statuses["missing"],
         judge=loaded.outcomes.judge,
         judged=statuses["judged"],
-        margin=margin,
+        margin=loaded.scored.margin,
         not_run=loaded.not_run,
         domains=domains,
         provenance=_provenance(loaded),
