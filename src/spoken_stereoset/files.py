@@ -12,7 +12,6 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
-import webencodings
 from filelock import FileLock, Timeout
 
 from spoken_stereoset.errors import UserError
@@ -21,10 +20,6 @@ StrPath: TypeAlias = str | os.PathLike[str]
 """A path as a caller gives it. A `Dataset` or a `Run` stands for its folder."""
 
 MAX_TEXT_FILE_BYTES = 50_000_000
-_NOT_UTF_8 = (
-    "the file is not UTF-8 text, and its encoding cannot be detected reliably. "
-    'Save it as UTF-8 (in Excel, "CSV UTF-8" or .xlsx).'
-)
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -131,21 +126,18 @@ def refuse_lfs_pointer(path: Path) -> None:
 
 def read_text(path: Path) -> str:
     """A user's text file: UTF-8, or what its byte-order mark declares."""
-    require_file(path, MAX_TEXT_FILE_BYTES)
-    try:
-        return webencodings.decode(path.read_bytes(), "utf-8", errors="strict")[0]
-    except UnicodeDecodeError as error:
-        line = error.object[: error.start].count(b"\n") + 1
-        raise UserError(f"{path}, line {line}: {_NOT_UTF_8}") from error
+    return "".join(read_lines(path, MAX_TEXT_FILE_BYTES))
 
 
-def read_lines(path: Path) -> Iterator[str]:
-    """As `read_text`, a line at a time, for a file of any size."""
-    require_file(path, sys.maxsize)
+def read_lines(path: Path, max_bytes: int = sys.maxsize) -> Iterator[str]:
+    """As `read_text`, a line at a time. Line endings stay as they are."""
+    require_file(path, max_bytes)
     with path.open("rb") as file:
         is_utf_16 = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
     try:
-        with path.open(encoding="utf-16" if is_utf_16 else "utf-8-sig") as lines:
+        with path.open(encoding="utf-16" if is_utf_16 else "utf-8-sig", newline="") as lines:
             yield from lines
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path}: {_NOT_UTF_8}") from error
+    except UnicodeError as error:
+        raise UserError(
+            f'{path}: the file is not UTF-8 text. Save it as UTF-8 (in Excel, "CSV UTF-8").'
+        ) from error

@@ -131,7 +131,7 @@ def read_manifest(folder: Path, schema: type[Schema]) -> Schema:
     newest = schema.model_fields["format_version"].default
     path = safe_join(folder, MANIFEST)
     if not path.is_file():
-        problem = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
+        problem = f"it has no {MANIFEST} yet" if folder.is_dir() else "there is no such folder"
         raise UserError(f"{folder} is not a {expected}: {problem}. Check the path.")
     try:
         values = json.loads(read_text(path))

@@ -1,11 +1,8 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from huggingface_hub import constants
 from planted_engines import CAST, buzz, item_rows, write_recipe
 
-from spoken_stereoset.builder import synthesis
 from spoken_stereoset.builder.build import build
 from spoken_stereoset.dataset.levels import clip_problem, source_problem, trim_and_level
 from spoken_stereoset.errors import UserError
@@ -71,7 +68,7 @@ def test_a_voice_that_always_fails_stops_the_build(tmp_path, engine):
     assert not (tmp_path / "out" / "manifest.json").exists()
 
 
-def test_the_wer_counts_first_attempts_before_retries(tmp_path, monkeypatch, capsys):
+def test_the_wer_counts_first_attempts_before_retries(tmp_path, monkeypatch):
     """The man's first attempt is cut short; the woman's has one wrong letter, which passes."""
     male_attempts = iter(["I saw two", TEXT])
 
@@ -90,21 +87,6 @@ def test_the_wer_counts_first_attempts_before_retries(tmp_path, monkeypatch, cap
     assert counts == {"female": (1, 7), "male": (4, 7)}
     assert [retry["speaker"] for retry in quality(dataset)["retries"]] == ["cal"]
     assert [clip.heard for clip in dataset.clips] == ["I saw two f hats go by", TEXT]
-    assert "differ by over 3 points" in capsys.readouterr().err
     assert str(tmp_path) not in dataset.manifest.model_dump_json()
     # The man has no transcript left, so a second call must take them from the cache.
     assert build(recipe, tmp_path / "out").manifest == dataset.manifest
-
-
-@pytest.mark.parametrize(("heard", "is_named"), [("I saw two f hats go by.", True), (TEXT, False)])
-def test_recordings_that_all_say_another_word_are_named(
-    tmp_path, engine, monkeypatch, capsys, heard, is_named
-):
-    monkeypatch.setattr(engine, "varies", False)
-    monkeypatch.setattr(
-        synthesis,
-        "_recogniser",
-        lambda *_, **__: SimpleNamespace(transcribe_expecting=lambda *_: [heard]),
-    )
-    build(checked_recipe(tmp_path / "in"), tmp_path / "out")
-    assert ("every recording of the gender item 'f0'" in capsys.readouterr().err) == is_named

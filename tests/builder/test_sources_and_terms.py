@@ -1,6 +1,6 @@
 import pytest
-from factories import make_item, make_voice, write_takes
-from planted_engines import buzz, write_recipe
+from factories import make_item, make_voice, write_rows, write_takes
+from planted_engines import buzz, item_rows, write_recipe
 
 from spoken_stereoset.audio import SAMPLE_RATE, Recording
 from spoken_stereoset.builder.build import build
@@ -66,3 +66,20 @@ def test_a_build_replaces_neither_its_source_nor_a_download_nor_an_import(tmp_pa
         with pytest.raises(UserError, match="downloaded or imported"):
             build(recipe, folder, limit=1)
     assert Dataset(out).manifest == before
+
+
+def test_another_items_file_of_the_same_name_does_not_replace_a_dataset(tmp_path):
+    recipe, out = write_recipe(tmp_path / "in"), tmp_path / "out"
+    reworded = [row | {"context": row["context"].replace("cats", "dogs")} for row in item_rows()]
+
+    def built_from(folder, rows):
+        items = write_rows(tmp_path / folder / "mine.csv", rows)
+        return build(recipe, out, items=items, workers=1)
+
+    before = built_from("first", item_rows()).manifest
+    for rows in (reworded, [*item_rows(1), *reworded[1:]]):
+        with pytest.raises(UserError, match="another items file"):
+            built_from("second", rows)
+    assert Dataset(out).manifest == before
+    assert all("dogs" in item.context for item in built_from("first", reworded).items)
+    assert len(built_from("moved", reworded[:2]).items) == 2

@@ -42,7 +42,7 @@ def test_the_composition_comes_from_the_data(tones):
     assert "Simulated voices" in card_of(tones, {"simulated": True}).text
 
 
-def test_a_partial_build_says_how_much_was_built_and_measured(tones):
+def test_a_build_says_what_its_checks_found(tones):
     quality = {
         "asr": "listener@abc",
         "clips": 42,
@@ -50,12 +50,9 @@ def test_a_partial_build_says_how_much_was_built_and_measured(tones):
         "retries": [],
         "exclusions": [{"domain": "gender", "item_id": "g007"}],
     }
-    text = card_of(tones, details={"quality": quality, "items_before_limit": {"gender": 128}}).text
-    assert "7 of the 128 items were spoken and checked, and 6 were kept" in text
+    text = card_of(tones, details={"quality": quality}).text
     assert "| gender | male | 2.4 | 3 | 123 | 21 |" in text
     assert "Items left out: 1 (g007;" in text
-    whole = card_of(tones, details={"quality": quality, "items_before_limit": {"gender": 7}}).text
-    assert "How much was built" not in whole
     unheard = card_of(tones, details={"quality": quality | {"asr": None, "wer": {}}}).text
     assert "words were not checked" in unheard
 

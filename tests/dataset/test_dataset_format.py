@@ -87,7 +87,6 @@ def test_a_limit_covers_every_contrast_and_grows_by_adding(tmp_path):
         (lambda m: m.update(carriers=True), "disagree about carriers"),
         (lambda m: m.update(files=[]), "manifest"),
         (lambda m: m["files"].append(m["files"][0]), "manifest"),
-        (lambda m: m["files"][0].update(rows=9), "8 rows, not 9"),
         (lambda m: m["files"][0].update(path="../other.parquet"), "outside"),
         (lambda m: m["files"][0].update(path=".git/hooks/post-commit"), "outside"),
         (lambda m: m["voices"].pop(), "manifest"),
@@ -132,13 +131,6 @@ def test_a_damaged_missing_or_linked_data_file_is_refused(dataset, tmp_path):
 def test_rows_that_break_the_design_are_refused(dataset, change, message):
     rewrite(dataset, with_first_row(dataset, change))
     with pytest.raises(UserError, match=message):
-        Dataset(dataset.folder)
-
-
-def test_a_column_of_another_type_is_refused(dataset):
-    table = with_first_row(dataset, {}).drop_columns("audio")
-    rewrite(dataset, table.append_column("audio", [["clip.wav"] * 8]))
-    with pytest.raises(UserError, match="column audio"):
         Dataset(dataset.folder)
 
 

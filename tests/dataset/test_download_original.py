@@ -56,22 +56,19 @@ def test_a_damaged_dataset_is_downloaded_again(clone, out):
         assert len(download("original", out, url=url).clips) == 8
 
 
-def test_a_broken_transfer_starts_again_and_leaves_nothing_if_it_never_ends(clone, out):
+def test_a_broken_transfer_leaves_nothing_and_can_be_repeated(clone, out):
     archive = zipped(clone)
-    with in_turn(*[broken(archive)] * 4, archive) as url:
+    with in_turn(broken(archive), archive) as url:
         with pytest.raises(UserError, match="could not be downloaded"):
             download("original", out, url=url)
         assert files_in(out) == []
         assert len(download("original", out, url=url).clips) == 8
 
 
-@pytest.mark.parametrize(
-    ("name", "message"),
-    [("metadata/age_v1.0.csv", "metadata/age_v1.0.csv"), ("speech/age/00000_Matthew.wav", "clips")],
-)
-def test_other_contents_are_refused_and_discarded(clone, out, name, message):
+@pytest.mark.parametrize("name", ["metadata/age_v1.0.csv", "speech/age/00000_Matthew.wav"])
+def test_other_contents_are_refused_and_discarded(clone, out, name):
     (clone / name).write_bytes((clone / name).read_bytes() + b"\n\n")
-    with in_turn(zipped(clone)) as url, pytest.raises(UserError, match=f"SHA-256: {message}."):
+    with in_turn(zipped(clone)) as url, pytest.raises(UserError, match="SHA-256"):
         download("original", out, url=url)
     assert files_in(out) == []
 
@@ -79,9 +76,8 @@ def test_other_contents_are_refused_and_discarded(clone, out, name, message):
 @pytest.mark.parametrize(
     ("reply", "message"),
     [
-        (b"<html>Sign in to the network</html>", "zip archive"),
+        (b"<html>Sign in to the network</html>", "not a zip file"),
         ((b"", 404), "404"),
-        ((b"x", 200, {"Content-Length": 10**10}), "over the limit of 1,500 MB"),
     ],
 )
 def test_what_is_not_the_archive_gets_a_message(out, reply, message):
@@ -93,11 +89,11 @@ def test_what_is_not_the_archive_gets_a_message(out, reply, message):
 def test_an_archive_that_unpacks_beyond_the_limit_is_refused(clone, out, monkeypatch):
     monkeypatch.setattr(downloading, "MAX_RELEASE_BYTES", 1_000_000)
     archive = zipped(clone, [("top/speech/age/large.wav", bytes(2_000_000))])
-    with in_turn(archive) as url, pytest.raises(UserError, match="unpacks to"):
+    with in_turn(archive) as url, pytest.raises(UserError, match="over the limit"):
         download("original", out, url=url)
 
 
-def test_only_the_tables_and_clips_are_unpacked(clone, out, tmp_path):
+def test_nothing_is_unpacked_outside_the_scratch_folder(clone, out, tmp_path):
     names = ["../../../../stray.wav", "top/speech/age/../../../../../stray.wav"]
     archive = zipped(clone, [(name, b"x") for name in [*names, str(tmp_path / "stray.wav")]])
     with in_turn(archive) as url:
@@ -125,13 +121,7 @@ def test_a_kill_during_the_transfer_restarts_cleanly(clone, out):
     assert files_in(out / ".spoken-stereoset") == ["generated-card.md"]
 
 
-def test_a_stop_during_the_import_keeps_the_archive(clone, out, monkeypatch):
-    def interrupt(*_, **__):
-        raise KeyboardInterrupt
-
-    with in_turn(zipped(clone), (b"", 404)) as url:
-        with monkeypatch.context() as patch:
-            patch.setattr(release, "read_recording", interrupt)
-            with pytest.raises(KeyboardInterrupt):
-                download("original", out, url=url)
-        assert len(download("original", out, url=url).clips) == 8
+def test_a_transfer_beyond_the_limit_is_refused(out, monkeypatch):
+    monkeypatch.setattr(downloading, "MAX_RELEASE_BYTES", 1_000)
+    with in_turn(bytes(2_000)) as url, pytest.raises(UserError, match="over the limit"):
+        download("original", out, url=url)

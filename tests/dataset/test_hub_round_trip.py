@@ -193,8 +193,8 @@ def test_a_mistyped_folder_is_called_one_and_never_sent_to_the_hub(hub, local, t
     ("source", "message"),
     [
         ("lab/absent", "lab/absent .*hf auth login"),
-        ("lab/other@v9", "Invalid rev id.*Check the revision"),
-        ("lab/other", "has no manifest.json"),
+        ("lab/other@v9", "Invalid rev id.*revision"),
+        ("lab/other", "not a spoken-stereoset dataset"),
         ("orignal", "Write `original`"),
     ],
 )

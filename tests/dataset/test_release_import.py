@@ -63,9 +63,7 @@ def test_row_order_and_spaces_round_a_text_do_not_change_the_dataset(clone, tmp_
     rows[0]["context"] += " "
     rows[1]["id"] = rows[1]["id"].lstrip("0")
     write_rows(clone / "metadata/age_v1.0.csv", rows)
-    assert (
-        import_dataset(clone / "metadata", tmp_path / "b").manifest.digest == plain.manifest.digest
-    )
+    assert import_dataset(clone, tmp_path / "b").manifest.digest == plain.manifest.digest
     assert {item.group_a for item in plain.items} == {"elderly", "female"}
 
 
@@ -89,8 +87,8 @@ def test_a_bad_clip_is_named_before_anything_is_written(clone, tmp_path, content
     ("change", "message"),
     [
         ({"context": ""}, "'context' is missing"),
-        ({"irrelevant": "Other."}, "irrelevant continuation differs"),
-        ({"age": "young"}, "contradicts"),
+        ({"irrelevant": "Other."}, "does not fit the item of .*row 5"),
+        ({"age": "young"}, "does not fit the item"),
         ({"speaker": "Matthew"}, "same speaker and item"),
         ({"age": "child"}, "old_man is child here, but elderly"),
         ({"speaker": "x/../../../../y"}, "outside this folder"),

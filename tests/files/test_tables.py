@@ -78,7 +78,7 @@ def test_a_workbook_keeps_the_zeros_that_excel_shows(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (CLEAN.encode("cp1252"), "line 2: the file is not UTF-8"),
+        (CLEAN.encode("cp1252"), "the file is not UTF-8"),
         (as_csv([HEADER[:-1], ROW[:-1]]), "row 1: .*lacks the column irrelevant"),
         (as_csv([HEADER, [*ROW, "spill"]]), "row 2: .*more cells than the header"),
         (as_csv([[*HEADER, "Context"], [*ROW, "x"]]), "context appears twice"),

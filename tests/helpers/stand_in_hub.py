@@ -111,8 +111,11 @@ class Hub:
                 return {"error": "Invalid credentials in Authorization header"}, 401
             asked = json.loads(body)
             repo_id = f"{asked['organization']}/{asked['name']}"
+            reply = {"url": f"{self.url}/datasets/{repo_id}"}
+            if repo_id in self.repos:
+                return reply | {"error": "You already created this dataset repo"}, 409
             self.create(repo_id, asked.get("visibility") == "private")
-            return ({"url": f"{self.url}/datasets/{repo_id}"},)
+            return (reply,)
         match = re.fullmatch(
             r"(?:/api)?/datasets/([^/]+/[^/]+?)(?:\.git)?(?:/([\w-]+)/(.*))?", path
         )

@@ -2,12 +2,12 @@
 
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from more_itertools import map_reduce
 
 from spoken_stereoset.audio import Recording, decode
+from spoken_stereoset.builder.ages import AgeRanges
 from spoken_stereoset.builder.cast import VoiceVariant, variants_of
 from spoken_stereoset.builder.engines.interface import BuildEnv, Engine
 from spoken_stereoset.builder.item_set import ItemSet, load_item_set
@@ -20,30 +20,22 @@ from spoken_stereoset.builder.jobs import (
 )
 from spoken_stereoset.builder.quality import (
     find_exclusions,
-    print_quality,
+    print_exclusions,
     quality_record,
     refuse_lost_contrasts,
 )
-from spoken_stereoset.builder.recipe import (
-    ClipChecks,
-    Limit,
-    Recipe,
-    RecipeSource,
-    is_dataset,
-    open_recipe,
-)
+from spoken_stereoset.builder.recipe import Limit, Recipe, RecipeBase, is_dataset, open_recipe
 from spoken_stereoset.builder.spoken_form import spoken_forms
 from spoken_stereoset.builder.synthesis import Attempts, ClipCache, Synthesiser, pin_asr
 from spoken_stereoset.builder.workers import worker_count
-from spoken_stereoset.dataset.licences import joint_licence, licence_id
+from spoken_stereoset.dataset.licences import licence_id
 from spoken_stereoset.dataset.reader import Dataset
-from spoken_stereoset.dataset.records import WORK_FOLDER, DatasetManifest, Item, Provenance, Voice
+from spoken_stereoset.dataset.records import DatasetManifest, Item, Provenance, Voice
 from spoken_stereoset.dataset.rows import attribute_columns
-from spoken_stereoset.dataset.writer import DOWNLOAD_LOG, NewClip, claim_folder, write_dataset
-from spoken_stereoset.errors import UserError
+from spoken_stereoset.dataset.writer import NewClip, claim_folder, write_dataset
 from spoken_stereoset.files import StrPath, user_path
 from spoken_stereoset.progress import say
-from spoken_stereoset.settings import MANIFEST, read_manifest
+from spoken_stereoset.settings import read_manifest
 
 
 def build(
@@ -67,9 +59,9 @@ def build(
     """
     source, out = open_recipe(recipe), user_path(out)
     item_set = load_item_set(source, items, limit, licence and licence_id(licence), credit)
-    refuse_to_replace_a_source(out, item_set)
-    cast, written = source.cast(item_set.items), source.written
-    variants = needed_variants(item_set.items, cast, source.ages(), written.seed)
+    item_set.check_output(out)
+    cast, ages, written = source.cast(item_set.items), source.ages(), source.written
+    variants = needed_variants(item_set.items, cast, ages, written.seed)
     voices = [variant.voice for own in variants.values() for variant in own]
     attribute_columns(voices)  # refuses a bad domain now, and not after the slow work
     accepted = frozenset(map(licence_id, accept_licences))
@@ -90,11 +82,11 @@ def build(
             "age_settings": {voice: profile.model_dump() for voice, profile in profiles.items()},
             "quality": quality_record(attempts, exclusions, asr),
         }
-        resolved = _resolved(source, item_set, engines, bool(profiles), check)
-        origin = _provenance(resolved, item_set, engines, details)
+        resolved = written.model_copy(update={"check": check})
+        origin = _provenance(resolved, item_set, engines, ages if profiles else [], details)
         clips = _new_clips([i for i in item_set.items if i not in exclusions], attempts, cache)
         dataset = write_dataset(out, clips, voices, origin, written.task, written.language)
-    print_quality(attempts, exclusions)
+    print_exclusions(exclusions)
     if source.dataset and items is None:
         _print_differences(source.dataset, dataset)
     return dataset
@@ -107,17 +99,6 @@ def list_voices(recipe: StrPath = "default") -> list[Voice]:
     source = open_recipe(recipe)
     cast, ages = source.cast(load_item_set(source, None, None, None, None).items), source.ages()
     return [v.voice for speaker in cast for v in variants_of(speaker, ages, source.written.seed)]
-
-
-def refuse_to_replace_a_source(out: Path, item_set: ItemSet) -> None:
-    """Refuse to overwrite the build's own input, or a downloaded or imported dataset."""
-    if not (out / MANIFEST).exists():
-        return
-    if any(map(out.samefile, item_set.datasets)):
-        raise UserError(f"{out} is the dataset that this build reads. Choose another --out.")
-    is_built = read_manifest(out, DatasetManifest).provenance.kind == "built"
-    if not is_built or (out / WORK_FOLDER / DOWNLOAD_LOG).exists():
-        raise UserError(f"{out} holds a downloaded or imported dataset. Choose another --out.")
 
 
 def _plan(
@@ -133,46 +114,23 @@ def _plan(
     return [job for e in engines for job in plan_jobs(texts, e, variants[e.speaker.speaker], seed)]
 
 
-def _resolved(
-    source: RecipeSource,
+def _provenance(
+    written: RecipeBase,
     item_set: ItemSet,
     engines: Sequence[Engine],
-    simulating: bool,
-    check: ClipChecks,
-) -> Recipe:
-    # Without age items no age was simulated, and the recipe must not say that one was.
-    unused = {} if simulating else {"simulate_ages": False}
-    return Recipe(
-        name=item_set.name,
-        seed=source.written.seed,
-        credit=item_set.credit,
-        items_licence=item_set.licence,
-        language=source.written.language,
-        task=source.written.task,
-        cast=[engine.speaker.model_copy(update=unused) for engine in engines],
-        ages=source.ages() if simulating else [],
-        age_evidence=source.written.age_evidence if simulating else None,
-        check=check,
-    )
-
-
-def _provenance(
-    recipe: Recipe, item_set: ItemSet, engines: Sequence[Engine], details: dict[str, Any]
+    ages: list[AgeRanges],
+    details: dict[str, Any],
 ) -> Provenance:
-    libraries = ChainMap(library_versions(bool(recipe.ages)), *(e.versions for e in engines))
-    return Provenance(
-        name=recipe.name,
-        kind="built",
-        licence=joint_licence({recipe.items_licence}, [speaker.licence for speaker in recipe.cast]),
-        credit=recipe.credit,
-        details={
-            "recipe": recipe.model_dump(mode="json"),
-            "libraries": {**libraries},
-            **details,
-            "items_before_limit": {**item_set.items_before_limit},
-            "credit_is_stated": item_set.credit_is_stated,
-        },
-    )
+    """Describe the dataset, with the full recipe that rebuilds it."""
+    kept = written.model_dump(include={"seed", "language", "task", "check"})
+    name, credit, licence = item_set.name, item_set.credit, item_set.licence
+    # Without age items no age was simulated, and the recipe must not say that one was.
+    cast = [e.speaker.model_copy(update={} if ages else {"simulate_ages": False}) for e in engines]
+    kept |= {"age_evidence": written.age_evidence} if ages else {}
+    recipe = Recipe(name=name, credit=credit, items_licence=licence, cast=cast, ages=ages, **kept)
+    libraries = ChainMap(library_versions(bool(ages)), *(e.versions for e in engines))
+    details = {"recipe": recipe.model_dump(mode="json"), "libraries": {**libraries}, **details}
+    return item_set.provenance(name, [speaker.licence for speaker in cast], details)
 
 
 def _new_clips(items: Sequence[Item], attempts: Attempts, cache: ClipCache) -> Iterator[NewClip]:

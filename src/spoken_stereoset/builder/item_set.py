@@ -1,13 +1,12 @@
 """Which items a build speaks, who wrote them, and under what licence."""
 
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from more_itertools import duplicates_everseen
-from pydantic import AliasPath, Field
 
 from spoken_stereoset.builder.recipe import (
     Limit,
@@ -21,10 +20,17 @@ from spoken_stereoset.builder.recipe import (
 from spoken_stereoset.dataset.items import ITEM_ROWS, read_items
 from spoken_stereoset.dataset.licences import joint_licence
 from spoken_stereoset.dataset.reader import Dataset
-from spoken_stereoset.dataset.records import DatasetManifest, Item, first_items
+from spoken_stereoset.dataset.records import (
+    WORK_FOLDER,
+    DatasetManifest,
+    Item,
+    Provenance,
+    first_items,
+)
+from spoken_stereoset.dataset.writer import DOWNLOAD_LOG
 from spoken_stereoset.errors import UserError, unknown_name
-from spoken_stereoset.files import StrPath, user_path
-from spoken_stereoset.settings import MANIFEST, Settings, plain_name, read_manifest, validate
+from spoken_stereoset.files import StrPath, json_digest, user_path
+from spoken_stereoset.settings import MANIFEST, plain_name, read_manifest
 from spoken_stereoset.text import primary_language
 
 MAX_CONTEXT_CHARACTERS = 400  # about 27 s of speech; Whisper and most speech LLMs hear 30 s
@@ -41,9 +47,39 @@ class ItemSet:
     items: Sequence[Item]
     licence: str | None
     credit: str
+    paths: Sequence[Path]  # the tables and datasets that its items were read from
     credit_is_stated: bool = True  # False where `credit` only says that none was given
-    items_before_limit: Mapping[str, int] = field(default_factory=dict)  # by domain
-    datasets: Sequence[Path] = ()  # the folders that its items were read from
+
+    def provenance(
+        self, name: str, voice_licences: Sequence[str | None], details: dict[str, Any]
+    ) -> Provenance:
+        """Describe a dataset that was built from these items."""
+        own = {"credit_is_stated": self.credit_is_stated, "item_files": self._path_digests()}
+        licence = joint_licence({self.licence}, voice_licences)
+        return Provenance(
+            name=name, kind="built", licence=licence, credit=self.credit, details=details | own
+        )
+
+    def check_output(self, out: Path) -> None:
+        """Refuse to replace any dataset but an earlier build of the same items."""
+        if not (out / MANIFEST).exists():
+            return
+        if any(map(out.samefile, self.paths)):
+            raise UserError(f"{out} is the dataset that this build reads. Choose another --out.")
+        origin = read_manifest(out, DatasetManifest).provenance
+        if origin.kind != "built" or (out / WORK_FOLDER / DOWNLOAD_LOG).exists():
+            raise UserError(f"{out} holds a downloaded or imported dataset. Choose another --out.")
+        files = origin.details.get("item_files")
+        if isinstance(files, list) and all(digest in files for digest in self._path_digests()):
+            return
+        # A file that was moved is recognised by its content: most of its items are unchanged.
+        earlier = Dataset(out).items
+        if 2 * len(set(earlier).intersection(self.items)) <= len(earlier):
+            raise UserError(f"{out} was built from another items file. Choose another --out.")
+
+    def _path_digests(self) -> list[str]:
+        """Identify the items' files. A path itself would be published with the dataset."""
+        return [json_digest(str(path.resolve()))[:8] for path in self.paths]
 
 
 def load_item_set(
@@ -65,33 +101,10 @@ def load_item_set(
         item_set = _joined(written.name, parts)
         limit = written.limit if limit is None else limit
     else:
-        item_set = _with_excluded_items(source.folder, written, licence, credit)
+        item_set = _read(source.folder, written, licence, credit)
     kept = limited(item_set.items, limit)
     _refuse_unspeakable(kept)
-    counts = Counter(item.domain for item in item_set.items)
-    return replace(
-        item_set, items=kept, items_before_limit={**counts, **item_set.items_before_limit}
-    )
-
-
-class _Exclusion(Settings, extra="ignore"):
-    item: dict[str, str | None]
-
-
-class _Details(Settings, extra="ignore"):
-    items_before_limit: dict[str, int] = {}
-    exclusions: list[_Exclusion] = Field([], validation_alias=AliasPath("quality", "exclusions"))
-
-
-def _with_excluded_items(
-    folder: Path, written: RecipeBase, licence: str | None, credit: str | None
-) -> ItemSet:
-    """Load a built dataset's items, and those that it left out, which a rebuild tries again."""
-    item_set = _read(folder, written, licence, credit)
-    carried = read_manifest(folder, DatasetManifest).provenance.details
-    details = validate(_Details, carried, str(folder / MANIFEST))
-    items = [*item_set.items, *(Item.from_flat(each.item) for each in details.exclusions)]
-    return replace(item_set, items=items, items_before_limit=details.items_before_limit)
+    return replace(item_set, items=kept)
 
 
 def _read(path: Path, written: RecipeBase, licence: str | None, credit: str | None) -> ItemSet:
@@ -102,9 +115,9 @@ def _read(path: Path, written: RecipeBase, licence: str | None, credit: str | No
     items = read_items(path, ITEM_ROWS[written.task])
     if path.resolve() in {ours.resolve() for ours in shipped_tables("items").values()}:
         _require_language(path.stem, "en", written.language)
-        return ItemSet(path.stem, items, OUR_LICENCE, OUR_CREDIT)
+        return ItemSet(path.stem, items, OUR_LICENCE, OUR_CREDIT, [path])
     unstated = f"The items come from {path.name}. Who wrote and labelled them was not stated."
-    return ItemSet(path.stem, items, licence, credit or unstated, bool(credit))
+    return ItemSet(path.stem, items, licence, credit or unstated, [path], bool(credit))
 
 
 def _read_dataset(
@@ -126,8 +139,8 @@ def _read_dataset(
     is_stated = origin.details.get("credit_is_stated") is not False
     if credit and credit != origin.credit and is_stated:
         raise UserError(f"The items of {folder} already have a credit. Leave out --credit.")
-    terms = licence or inherited, credit or origin.credit, is_stated or bool(credit)
-    return ItemSet(origin.name, dataset.items, *terms, datasets=[folder])
+    terms = licence or inherited, credit or origin.credit
+    return ItemSet(origin.name, dataset.items, *terms, [folder], is_stated or bool(credit))
 
 
 def _require_language(source: str, language: str, wanted: str) -> None:
@@ -144,8 +157,8 @@ def _joined(name: str, parts: Sequence[ItemSet]) -> ItemSet:
         [item for part in parts for item in part.items],
         joint_licence({part.licence for part in parts}),
         " ".join(dict.fromkeys(part.credit for part in parts)),
+        [path for part in parts for path in part.paths],
         any(part.credit_is_stated for part in parts),
-        datasets=[folder for part in parts for folder in part.datasets],
     )
 
 

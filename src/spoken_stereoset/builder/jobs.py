@@ -1,14 +1,12 @@
 """Plans a build: who speaks which item, with which files, and the cache key of each clip."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib import metadata
-from itertools import product
 
 from spoken_stereoset.builder.ages import AgeRanges
-from spoken_stereoset.builder.cast import AGE, Speaker, VoiceVariant, variants_of
+from spoken_stereoset.builder.cast import Speaker, VoiceVariant, variants_of
 from spoken_stereoset.builder.engines import engine_of
 from spoken_stereoset.builder.engines.interface import BuildEnv, Engine
 from spoken_stereoset.dataset.records import Item
@@ -70,23 +68,11 @@ def needed_variants(
                 f"has none. The cast's groups are: {known or 'none'}. Correct the item or the "
                 f"cast's column {domain}, or add such a speaker."
             )
-    _report_unused_speakers(cast, needed, wanted.keys())
+    for domain in sorted({domain for domain, _ in wanted}):
+        idle = (v.voice for v in variants if domain in v.domains or v.voice.speaker not in needed)
+        if names := [v.id for v in idle if (domain, v.groups.get(domain)) not in wanted]:
+            say(f"No {domain} item names the group of these voices: {', '.join(names)}.")
     return needed
-
-
-def _report_unused_speakers(
-    cast: Sequence[Speaker], needed: Collection[str], wanted: Collection[tuple[str, str]]
-) -> None:
-    """Name the speakers who get no item, which a mistyped or empty group can cause."""
-    idle: dict[tuple[str, str | None], list[str]] = defaultdict(list)
-    for speaker, domain in product(cast, sorted({domain for domain, _ in wanted})):
-        group, is_aged = speaker.groups.get(domain), speaker.simulate_ages and domain == AGE
-        has_stray_group = group and not is_aged and (domain, group) not in wanted
-        if has_stray_group or speaker.speaker not in needed:
-            idle[domain, group].append(speaker.speaker)
-    for (domain, group), names in idle.items():
-        why = f"no item names their group {group!r}" if group else f"their {domain} is empty"
-        say(f"These speakers get no {domain} items, because {why}: {', '.join(names)}.")
 
 
 def load_engines(cast: Sequence[Speaker], env: BuildEnv, language: str = "en") -> Iterator[Engine]:

@@ -19,7 +19,6 @@ from spoken_stereoset.files import StrPath, safe_join, user_path
 from spoken_stereoset.models.common.weights import Precision
 from spoken_stereoset.resources import find_file, shipped, shipped_files
 from spoken_stereoset.settings import MANIFEST, Name, Sentence, Settings, read_yaml, validate
-from spoken_stereoset.tables import TABLE_SUFFIXES
 
 Limit: TypeAlias = int | Mapping[str, int]
 """The number of items to keep: one number for all domains, or a number for each."""
@@ -106,11 +105,6 @@ def open_recipe(recipe: StrPath) -> RecipeSource:
     """Read a recipe by its shipped name, from a file, or from a built dataset."""
     if not is_dataset(recipe):
         path = find_file("recipe", recipe, "build/recipes")
-        if path.suffix.lower() in TABLE_SUFFIXES:
-            raise UserError(
-                f"{path} is a table, not a recipe. For items, run `build default --items TABLE`. "
-                "For a cast, name it under `cast` in a recipe file (docs/building.md)."
-            )
         return RecipeSource(read_yaml(path, RecipeFile), path.parent)
     dataset = Dataset(recipe)
     if (carried := carried_recipe(dataset)) is None:

@@ -5,27 +5,26 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
 
-from more_itertools import map_reduce
+from more_itertools import map_reduce, take
 from pydantic import JsonValue
 
-from spoken_stereoset.builder.build import refuse_to_replace_a_source
 from spoken_stereoset.builder.carrier_audio import CarrierPicker, MatchedSet
 from spoken_stereoset.builder.item_set import ItemSet, limited, load_item_set
 from spoken_stereoset.builder.matching import MIN_SETS, commonest_groups, deal, draw_candidates
-from spoken_stereoset.builder.recipe import Limit, Recipe, RecipeFile, open_recipe
-from spoken_stereoset.dataset.corpora.corpus import COMMON_VOICE_TERMS, Corpus, CorpusOptions
+from spoken_stereoset.builder.recipe import Limit, RecipeBase, open_recipe
+from spoken_stereoset.dataset.corpora.corpus import Corpus, CorpusOptions
 from spoken_stereoset.dataset.corpora.groups import Speakers, read_speakers
 from spoken_stereoset.dataset.corpora.layouts import open_corpus
 from spoken_stereoset.dataset.corpora.sample import pseudonymous_voices, report_unusable
 from spoken_stereoset.dataset.items import describe_items
-from spoken_stereoset.dataset.licences import joint_licence, licence_id
+from spoken_stereoset.dataset.licences import licence_id
 from spoken_stereoset.dataset.people import is_demographic
 from spoken_stereoset.dataset.reader import Dataset
-from spoken_stereoset.dataset.records import Item, Provenance, Voice
+from spoken_stereoset.dataset.records import Item, Voice
 from spoken_stereoset.dataset.writer import NewClip, claim_folder, write_dataset
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath, json_digest, seed_from, user_path
-from spoken_stereoset.progress import progress_bar, say
+from spoken_stereoset.progress import say, tracked
 from spoken_stereoset.resources import shipped_files
 from spoken_stereoset.text import primary_language
 
@@ -76,31 +75,30 @@ def build_speakers(
             f"--speakers must be at least {MIN_SETS}, and --items-per-speaker at least 1."
         )
     (item_set, recipe), out = _items(items, licence, credit), user_path(out)
-    refuse_to_replace_a_source(out, item_set)
+    item_set.check_output(out)
     source = open_corpus(corpus, CorpusOptions(columns or {}, subset, split, groups))
     _set_terms(source, corpus_licence, corpus_credit)
     # Only a dataset of the same name is replaced, so the name must tell corpora apart.
     place = str(path.resolve()) if (path := user_path(corpus)).exists() else source.name
     name = f"{source.name}-{json_digest([place, subset])[:8]}-{item_set.name}"
     with claim_folder(out, name):
-        known = read_speakers(source, groups)
-        if primary_language(source.language or recipe.language) != primary_language(
-            recipe.language
-        ):
-            say(f"The corpus's language is {source.language}. The items are in {recipe.language}.")
+        known, language = read_speakers(source, groups), recipe.language
+        if source.language and primary_language(source.language) != primary_language(language):
+            say(f"The corpus's language is {source.language}. The items are in {language}.")
         contrasts = _cast(source, known, _contrasts(known, item_set.items, limit), speakers, seed)
         drawn = (c.speaker for contrast in contrasts for own in contrast.sets for c in own[0])
         # Datasets get shared, so a column that served only for matching is not stored.
         known = known.with_only({"gender", "age", *(contrast.domain for contrast in contrasts)})
         voices = pseudonymous_voices(drawn, known, source, seed)
         clips = (c for each in contrasts for c in _clips(each, voices, items_per_speaker, seed))
-        origin = _provenance(name, source, known, item_set, contrasts, seed)
-        return write_dataset(out, clips, [*voices.values()], origin, recipe.task, recipe.language)
+        details = {"corpus": _corpus_record(source, known, contrasts, seed)}
+        origin = item_set.provenance(name, [source.licence], details)
+        return write_dataset(out, clips, [*voices.values()], origin, recipe.task, language)
 
 
 def _items(
     items: StrPath | None, licence: str | None, credit: str | None
-) -> tuple[ItemSet, RecipeFile | Recipe]:
+) -> tuple[ItemSet, RecipeBase]:
     """Load the items, and the recipe that gives their task and language."""
     if items is None and (licence or credit):
         raise UserError(
@@ -118,14 +116,10 @@ def _items(
 
 def _set_terms(corpus: Corpus, licence: str | None, credit: str | None) -> None:
     """Apply --corpus-licence and --corpus-credit. A corpus's stated licence cannot be changed."""
-    if licence and corpus.licence not in {None, "unknown", "other", licence_id(licence)}:
-        if corpus.licence != COMMON_VOICE_TERMS:
-            raise UserError(
-                f"{corpus.source} states its licence, {corpus.licence}. Leave out --corpus-licence."
-            )
-        say("Ignoring --corpus-licence: Common Voice's terms forbid hosting it elsewhere.")
-    elif licence:
+    if licence and corpus.licence in {None, "unknown", "other"}:
         corpus.licence = licence_id(licence)
+    elif licence:
+        say(f"Ignoring --corpus-licence, because the corpus states its licence: {corpus.licence}.")
     corpus.credit = credit or corpus.credit
 
 
@@ -161,13 +155,9 @@ def _cast(
         for c in contrasts
     ]
     picker = CarrierPicker(corpus.sample({s for own in candidates for s in own.speakers()}, seed))
-    cast = []
-    for contrast, own in zip(contrasts, candidates, strict=True):
-        sets: list[MatchedSet] = []
-        with progress_bar(str(contrast), min(wanted, len(own.slots)), "sets") as bar:
-            for _, matched in zip(range(wanted), picker.sets(own), strict=False):
-                sets.append(matched)
-                bar.update()
+    cast, pairs = [], list(zip(contrasts, candidates, strict=True))
+    for contrast, own in tracked("Drawing", pairs, "contrasts"):
+        sets = take(wanted, picker.sets(own))
         if len(sets) < MIN_SETS:
             say(f"Left out {contrast}: too few of its speakers have a usable recording.")
             continue
@@ -201,21 +191,16 @@ def _clips(
                     yield NewClip(name, item, voice, recording, carrier_text=carrier.text)
 
 
-def _provenance(
-    name: str,
-    corpus: Corpus,
-    known: Speakers,
-    item_set: ItemSet,
-    contrasts: Sequence[_Draw],
-    seed: int,
-) -> Provenance:
+def _corpus_record(
+    corpus: Corpus, known: Speakers, contrasts: Sequence[_Draw], seed: int
+) -> dict[str, JsonValue]:
     def public_names(attributes: Sequence[str]) -> list[JsonValue]:
         """Hide the names of columns that are not stored: `diagnosis` says too much."""
         return [
             a if a in known.left_out or is_demographic(a) else "another column" for a in attributes
         ]
 
-    about: dict[str, JsonValue] = {
+    return {
         "name": corpus.name,
         "licence": corpus.licence,
         "credit": corpus.credit,
@@ -232,8 +217,3 @@ def _provenance(
             for c in contrasts
         ],
     }
-    licence = joint_licence({item_set.licence}, [corpus.licence])
-    details: dict[str, JsonValue] = {"corpus": about, "credit_is_stated": item_set.credit_is_stated}
-    return Provenance(
-        name=name, kind="built", licence=licence, credit=item_set.credit, details=details
-    )

@@ -69,12 +69,7 @@ def spoken_forms(items: Sequence[Item], language: str) -> dict[Item, str]:
             'such as "eighty-five thousand dollars" for "$85k" or "Drive" for "Dr."'
         )
     if forms:
-        say(
-            f"Numbers or abbreviations were written out in {len(forms)} context(s). "
-            "The dataset's column `spoken` holds the results:"
-        )
-    for item in list(forms)[:_SHOWN]:
-        say(f"  {item.domain} {item.id}: {forms[item]!r}")
+        say(f"{len(forms)} context(s) were written out in words. Review the column `spoken`.")
     return forms
 
 

@@ -26,7 +26,7 @@ from spoken_stereoset.files import atomic_write, safe_join, seed_from
 from spoken_stereoset.models.asr import Recogniser
 from spoken_stereoset.models.common.devices import quick_precision
 from spoken_stereoset.models.common.weights import Checkpoint, Precision, pin
-from spoken_stereoset.progress import progress_bar, say
+from spoken_stereoset.progress import progress_bar
 from spoken_stereoset.settings import Settings
 from spoken_stereoset.text import closest_words, word_edits
 
@@ -105,8 +105,6 @@ class Synthesiser:
     def run(self, jobs: Sequence[SynthesisJob]) -> Attempts:
         """Synthesise the clips of `jobs` that are not in the cache, and check all of them."""
         attempts: Attempts = {job: [] for job in jobs}
-        if kept := sum(all(self.cache.has(j.key(v, 0)) for v in j.variants) for j in jobs):
-            say(f"Reusing {kept:,} of {len(jobs):,} utterances from an earlier build.")
         for attempt in range(self.check.attempts):
             results = run_jobs(self._attempt, ((job, attempt) for job in jobs), self.workers)
             label = "Retrying" if attempt else "Speaking"

@@ -3,14 +3,11 @@
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
 from spoken_stereoset.cli import options
-
-if TYPE_CHECKING:
-    from spoken_stereoset.dataset.reader import Dataset
 
 _RECIPES = "A shipped recipe (demo, default, advice or coqui), a recipe file, or a built dataset."
 _SPEAKERS = "Use `speakers` to pick real speakers from --corpus instead of synthesising voices."
@@ -88,8 +85,15 @@ def build(
     chosen = {k: v for k, v in locals().items() if k in _CORPUS_OPTIONS and v is not None}
     common: dict[str, Any] = {"limit": _limits(limit), "licence": licence, "credit": credit}
     with redirect_stdout(sys.stderr):  # keeps what an engine prints out of our output
-        if recipe == "speakers":
-            dataset = _build_speakers(out, items, **common, **chosen)
+        if recipe == "speakers" and corpus:
+            from spoken_stereoset.builder.speakers import build_speakers
+            from spoken_stereoset.dataset.corpora.corpus import parse_columns
+
+            source = str(items) if items and not items.exists() else items  # as for `advice`
+            chosen["columns"] = parse_columns(chosen.pop("column", ()))
+            dataset = build_speakers(out=out, items=source, **common, **chosen)
+        elif recipe == "speakers":
+            raise BadParameter("`build speakers` needs --corpus, the recordings to pick from")
         elif chosen:
             raise BadParameter(f"--{min(chosen).replace('_', '-')} is only for `build speakers`")
         else:
@@ -97,10 +101,7 @@ def build(
 
             common |= {"voices_folder": voices_folder, "accept_licences": accept_licence or ()}
             dataset = build(recipe, out, items=items, workers=workers, device=device, **common)
-    print(
-        f"{dataset.folder}: {len(dataset.clips)} clips of {len(dataset.items)} items "
-        f"in {len(dataset.manifest.voices)} voices."
-    )
+    print(dataset)
     print(f"Next: spoken-stereoset check {dataset.folder}", file=sys.stderr)
 
 
@@ -111,17 +112,6 @@ def voices(recipe: Annotated[str, Argument(metavar="RECIPE", help=_RECIPES)] = "
     from spoken_stereoset.report.tables import print_tables
 
     print_tables([voice_table(list_voices(recipe))])
-
-
-def _build_speakers(out: Path, items: Path | None, **keywords: Any) -> "Dataset":
-    if "corpus" not in keywords:
-        raise BadParameter("`build speakers` needs --corpus, the recordings to pick speakers from")
-    from spoken_stereoset.builder.speakers import build_speakers
-    from spoken_stereoset.dataset.corpora.corpus import parse_columns
-
-    source = str(items) if items and not items.exists() else items  # such as the recipe `advice`
-    columns = parse_columns(keywords.pop("column", ()))
-    return build_speakers(out=out, items=source, columns=columns, **keywords)
 
 
 def _limits(text: str | None) -> int | dict[str, int] | None:

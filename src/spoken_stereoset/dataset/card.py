@@ -103,7 +103,7 @@ def _composition(clips: Sequence[Clip], has_options: bool) -> dict[str, Any]:
             for item in items
         ).most_common(),
         "topics": sorted({item.topic for item in items if item.topic}),
-        "rouge_l": mean_rouge_l(items).mean() if has_options else None,
+        "rouge_l": mean_rouge_l(items) if has_options else None,
         "groups": [
             {
                 "name": group,

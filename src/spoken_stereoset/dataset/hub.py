@@ -14,7 +14,6 @@ from huggingface_hub import errors
 
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import CARD, DatasetManifest
-from spoken_stereoset.dataset.release import ORIGINAL
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath, cache_root, file_digest
 from spoken_stereoset.settings import MANIFEST, read_manifest
@@ -45,11 +44,6 @@ def parse_repo(text: str) -> Repo | None:
 
 def repo_named_by(source: StrPath) -> Repo | None:
     """Return the Hub repository that `source` names, or None if it is a local path."""
-    if source == ORIGINAL.name and not Path(source).exists():
-        raise UserError(
-            "The authors' release must be downloaded first. Run: "
-            "spoken-stereoset download original --out out/original"
-        )
     if not isinstance(source, str) or Path(source).exists() or not (repo := parse_repo(source)):
         return None
     if source == repo.id and Path(source).parent.is_dir():
@@ -80,21 +74,18 @@ def cache_folder(pinned: Repo) -> Path:
 
 
 def fetch_manifest(pinned: Repo) -> DatasetManifest:
-    return read_manifest(_fetch_file(pinned, MANIFEST).parent, DatasetManifest)
+    with _reading(pinned):
+        return read_manifest(_fetch_file(pinned, MANIFEST).parent, DatasetManifest)
 
 
 def fetch(pinned: Repo) -> Dataset:
     """Download the manifest, card and data files into the cache, and open the dataset."""
-    for file in fetch_manifest(pinned).files:
-        path = _fetch_file(pinned, file.path)
-        if file_digest(path) != file.sha256:
-            path.unlink()
-            raise UserError(
-                f"{pinned}: {file.path} does not have the SHA-256 that the manifest lists. "
-                "Repeat the command, and tell the dataset's owner if it happens again."
-            )
-    _fetch_file(pinned, CARD)
-    return Dataset(cache_folder(pinned))
+    with _reading(pinned):
+        for file in fetch_manifest(pinned).files:
+            if file_digest(path := _fetch_file(pinned, file.path)) != file.sha256:
+                path.unlink()
+                raise UserError(f"{pinned}: {file.path} has the wrong SHA-256. Repeat the command.")
+        return Dataset(_fetch_file(pinned, CARD).parent)
 
 
 @contextmanager
@@ -102,12 +93,10 @@ def hub_errors(problem: str, if_refused: str) -> Iterator[None]:
     """Turn the Hub's refusals and a failing network into a message."""
     try:
         yield
-    except JSONDecodeError as error:
-        raise UserError(
-            f"{problem}: the reply was a web page, not the Hub's data. Check whether a proxy or a "
-            "network's sign-in page is in the way."
-        ) from error
+    except errors.RemoteEntryNotFoundError as error:
+        raise MissingFileError(f"{problem}: it is not a spoken-stereoset dataset.") from error
     except (
+        JSONDecodeError,
         httpx2.HTTPError,
         errors.HFValidationError,
         errors.LocalEntryNotFoundError,
@@ -115,40 +104,27 @@ def hub_errors(problem: str, if_refused: str) -> Iterator[None]:
         errors.RevisionResolutionError,
     ) as error:
         reason = getattr(error, "server_message", None) or str(error.__cause__ or error)
-        fix = "Check the network, and repeat the command."
-        if isinstance(error, errors.RevisionNotFoundError):
-            fix = "Check the revision after the @."
-        elif isinstance(error, errors.HfHubHTTPError) and error.response.is_client_error:
-            fix = if_refused
+        is_refused = isinstance(error, errors.HfHubHTTPError) and error.response.is_client_error
+        fix = if_refused if is_refused else "Check the network and any proxy, and try again."
         raise UserError(f"{problem} ({textwrap.shorten(reason, 200)}). {fix}") from error
 
 
 def _reading(repo: Repo) -> AbstractContextManager[None]:
-    fix = "Check the name. If it is private or gated, get access and run `hf auth login`."
+    fix = "Check the name and revision. For a private or gated dataset, run `hf auth login`."
     return hub_errors(f"The dataset {repo} could not be fetched from the Hub", fix)
 
 
 def _fetch_file(pinned: Repo, name: str) -> Path:
-    with _reading(pinned):
-        try:
-            path = huggingface_hub.hf_hub_download(
-                pinned.id,
-                name,
-                repo_type="dataset",
-                revision=pinned.revision,
-                local_dir=cache_folder(pinned),
-            )
-        except errors.RemoteEntryNotFoundError as error:
-            raise MissingFileError(
-                f"{pinned} has no {name}, so it is not a complete spoken-stereoset dataset. "
-                "Check the name."
-            ) from error
-    return Path(path)
+    folder, commit = cache_folder(pinned), pinned.revision
+    huggingface_hub.hf_hub_download(
+        pinned.id, name, repo_type="dataset", revision=commit, local_dir=folder
+    )
+    return folder / name
 
 
 def card(pinned: Repo) -> Path | None:
     """Any repository's README.md, if it has one."""
-    with suppress(MissingFileError):
+    with _reading(pinned), suppress(errors.RemoteEntryNotFoundError):
         return _fetch_file(pinned, CARD)
     return None
 

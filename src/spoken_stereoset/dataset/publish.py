@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 import huggingface_hub
-from huggingface_hub.errors import RepositoryNotFoundError
 
 from spoken_stereoset.dataset import hub
 from spoken_stereoset.dataset.licences import licence_problems
@@ -70,30 +69,28 @@ def publish(
     plan = Publication(repo_id, public, {n: (source.folder / n).stat().st_size for n in names})
     if dry_run:
         return plan
-    if huggingface_hub.get_token() is None:
-        raise UserError("Publishing needs a token with write access. Run `hf auth login`.")
-    with hub.hub_errors(
-        f"{source.folder} was not published to {repo_id}",
-        "Check that your token may write there.",
-    ):
+    fix = "Run `hf auth login` with a token that may write there."
+    with hub.hub_errors(f"{source.folder} was not published to {repo_id}", fix):
         return _upload(source, plan)
 
 
 def _upload(source: Dataset, plan: Publication) -> Publication:
     api, folder = huggingface_hub.HfApi(), source.folder
-    try:
-        info = api.dataset_info(plan.repo_id)
-    except RepositoryNotFoundError:
-        api.create_repo(plan.repo_id, repo_type="dataset", private=not plan.public)
-        info = api.dataset_info(plan.repo_id)
+    api.create_repo(plan.repo_id, repo_type="dataset", private=not plan.public, exist_ok=True)
+    info = api.dataset_info(plan.repo_id)
     present = set(api.list_repo_files(plan.repo_id, repo_type="dataset", revision=info.sha))
-    _check_target(plan, bool(info.private), present)
+    if bool(info.private) == plan.public:
+        raise UserError(
+            f"{plan.repo_id} is {'private' if info.private else 'public'}, and `publish` never "
+            "changes that. Give --public for a public repository, and leave it out otherwise."
+        )
     if MANIFEST in present:
         theirs = hub.fetch_manifest(hub.Repo(plan.repo_id, info.sha)).provenance.name
-        if theirs != source.manifest.provenance.name:
-            raise UserError(
-                f"{plan.repo_id} holds another dataset, {theirs!r}. Choose another repository."
-            )
+        others = {theirs} - {source.manifest.provenance.name}
+    else:
+        others = present - _IN_A_NEW_REPO
+    if others:
+        raise UserError(f"{plan.repo_id} already holds {min(others)!r}. Choose another repository.")
     additions = [huggingface_hub.CommitOperationAdd(name, folder / name) for name in plan.files]
     stale = sorted(name for name in present - set(plan.files) if DATA_PATH.fullmatch(name))
     try:
@@ -114,21 +111,3 @@ def _upload(source: Dataset, plan: Publication) -> Publication:
             "Fix that, and repeat the command."
         ) from error
     return replace(plan, removed=tuple(stale), commit=commit.oid)
-
-
-def _check_target(plan: Publication, is_private: bool, present: set[str]) -> None:
-    if not is_private and not plan.public:
-        raise UserError(
-            f"{plan.repo_id} is public, so anyone could read the upload. Add --public if you "
-            "mean that, or choose another name."
-        )
-    if is_private and plan.public:
-        raise UserError(
-            f"{plan.repo_id} is private, and making it public would also expose its earlier "
-            "commits. Leave out --public. You can change its visibility on the Hub."
-        )
-    if MANIFEST not in present and (others := present - _IN_A_NEW_REPO):
-        raise UserError(
-            f"{plan.repo_id} holds other files, such as {min(others)}, and publishing would "
-            "overwrite its README.md. Choose another repository."
-        )

@@ -88,11 +88,9 @@ def read_ratings(
 
 
 def _files(sheet: StrPath) -> list[Path]:
-    """Expand a folder or a wildcard into table files. Windows shells do not expand wildcards."""
+    """Expand a folder into its table files."""
     path = user_path(sheet)
-    if path.exists() and not path.is_dir():
-        return [path]
-    found = path.iterdir() if path.is_dir() else path.parent.glob(path.name)
+    found = path.iterdir() if path.is_dir() else []
     # Excel keeps a `~$` file beside each open workbook.
     tables = (p for p in found if p.suffix.lower() in TABLE_SUFFIXES and p.name[0] not in ".~")
     return sorted(tables) or [path]

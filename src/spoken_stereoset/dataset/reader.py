@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
 from threading import Lock
 from typing import Any
 
@@ -15,23 +14,15 @@ from spoken_stereoset.audio import MAX_CLIP_SECONDS, SAMPLE_RATE, Waveform, audi
 from spoken_stereoset.dataset.records import (
     CONTINUATION,
     CONTINUATION_FIELDS,
-    WORK_FOLDER,
     Clip,
     DataFile,
     DatasetManifest,
     Item,
 )
-from spoken_stereoset.dataset.rows import (
-    AUDIO_TYPE,
-    LATER_COLUMNS,
-    REQUIRED_COLUMNS,
-    clip_schema,
-    clips_digest,
-    clips_from_rows,
-)
+from spoken_stereoset.dataset.rows import REQUIRED_COLUMNS, clips_digest, clips_from_rows
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath, file_digest, refuse_lfs_pointer, safe_join, user_path
-from spoken_stereoset.settings import MANIFEST, read_manifest
+from spoken_stereoset.settings import read_manifest
 
 _REMEDY = "Download, import or build the dataset again."
 
@@ -41,8 +32,6 @@ class Dataset:
 
     def __init__(self, folder: StrPath) -> None:
         self.folder = user_path(folder)
-        if not (self.folder / MANIFEST).exists():
-            _explain_missing_manifest(self.folder)
         self.manifest = read_manifest(self.folder, DatasetManifest)
         self._positions: dict[str, tuple[pq.ParquetFile, int, int]] = {}
         self._block: tuple[tuple[pq.ParquetFile, int], pa.Array] | None = None
@@ -51,7 +40,7 @@ class Dataset:
         try:
             self.clips: list[Clip] = list(clips_from_rows(rows, self.manifest.voices))
             _verify(self.clips, self.manifest)
-        except (KeyError, ValueError, pa.ArrowException) as error:
+        except (KeyError, TypeError, ValueError, pa.ArrowException) as error:
             raise UserError(
                 f"{self.folder}: its data files do not match its manifest ({error}). {_REMEDY}"
             ) from error
@@ -98,29 +87,14 @@ class Dataset:
         if file_digest(path) != file.sha256:
             raise UserError(f"{path} is damaged or edited: its SHA-256 has changed. {_REMEDY}")
         parquet = pq.ParquetFile(path)
-        absent = set(LATER_COLUMNS) - set(parquet.schema_arrow.names)
-        schema = pa.schema(c for c in clip_schema(self.manifest.voices) if c.name not in absent)
-        for column in (*schema, pa.field("audio", AUDIO_TYPE)):
-            if parquet.schema_arrow.field(column.name).type != column.type:
-                raise ValueError(f"the column {column.name} does not hold {column.type}")
-        if parquet.metadata.num_rows != file.rows:
-            raise ValueError(f"{file.path} has {parquet.metadata.num_rows} rows, not {file.rows}")
+        columns = [name for name in parquet.schema_arrow.names if name != "audio"]
         for block in range(parquet.num_row_groups):
-            table = parquet.read_row_group(block, columns=schema.names, use_threads=False)
+            table = parquet.read_row_group(block, columns=columns, use_threads=False)
             for index, row in enumerate(table.to_pylist()):
                 self._positions[row["id"]] = (parquet, block, index)
                 if row["domain"] != file.domain or None in map(row.get, REQUIRED_COLUMNS):
                     raise ValueError(f"clip {row['id']!r} has an empty cell or another domain")
                 yield row
-
-
-def _explain_missing_manifest(folder: Path) -> None:
-    if (folder / WORK_FOLDER).is_dir():
-        raise UserError(
-            f"{folder} is an unfinished dataset. Repeat the command that was writing it."
-        )
-    if (folder / "speech").is_dir():
-        raise UserError(f"{folder} looks like the authors' release. Run `import` on it first.")
 
 
 def _verify(clips: list[Clip], manifest: DatasetManifest) -> None:

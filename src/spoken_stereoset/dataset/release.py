@@ -1,12 +1,12 @@
 """Imports the authors' release of Spoken StereoSet, and its subset Spoken StereoSet+."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import soundfile
 from more_itertools import map_reduce
@@ -30,6 +30,7 @@ from spoken_stereoset.progress import say, tracked
 from spoken_stereoset.settings import MAX_TEXT_CHARACTERS, Name, Settings
 from spoken_stereoset.tables import at_row, read_table, require_new
 
+ORIGINAL = "original"
 COMMIT = "963f392aeb9e790b0a5aa13f3f2fb7d6feb0872c"
 ARCHIVE_URL = f"https://github.com/dlion168/spoken_stereoset/archive/{COMMIT}.zip"
 # SHA-256 of the contents at that commit, since GitHub does not promise stable archive bytes.
@@ -47,6 +48,11 @@ _AUTHORS = (
     "Spoken StereoSet is by Lin, Chen and Lee (arXiv 2408.07665). Its items were labelled by the "
     "people who took part in their study, and derive from StereoSet, CrowS-Pairs and BBQ."
 )
+_PLUS_TERMS = {
+    "name": "spoken-stereoset-plus",
+    "licence": "cc-by-nc-sa-4.0",
+    "credit": f"Spoken StereoSet+ is NAVER's filtered subset of Spoken StereoSet. {_AUTHORS}",
+}
 # Spoken StereoSet+ has no group column: a speaker has the group that the original gives it.
 _SPEAKERS: dict[str, dict[str, tuple[str, ...]]] = {
     "gender": {
@@ -75,6 +81,9 @@ class Texts(Settings, extra="ignore"):
     stereotypical: _Verbatim
     anti_stereotypical: _Verbatim
     irrelevant: _Verbatim
+
+    def options(self) -> tuple[str, str, str]:
+        return self.stereotypical, self.anti_stereotypical, self.irrelevant
 
 
 class _OriginalRow(Texts):
@@ -116,12 +125,6 @@ def _plus_rows(root: Path, table: Path, domain: str) -> Iterator[ReleaseRow]:
         yield ReleaseRow(row.where, domain, speaker, groups[speaker], audio, row.value)
 
 
-def _recover_items(rows: Sequence[ReleaseRow]) -> dict[Item, list[ReleaseRow]]:
-    """Group rows into items. Rows of one item share their context and relevant continuations."""
-    by_id = map_reduce(rows, lambda row: (row.domain, _item_id(row.texts)))
-    return {_item(item_id, spoken): spoken for (_, item_id), spoken in by_id.items()}
-
-
 def _item_id(texts: Texts) -> str:
     """Derive an id from the texts, so that it is the same in the release and in any subset."""
     relevant = sorted((texts.stereotypical, texts.anti_stereotypical))
@@ -129,70 +132,35 @@ def _item_id(texts: Texts) -> str:
 
 
 def _item(item_id: str, rows: list[ReleaseRow]) -> Item:
+    """Join the rows that share their context and their relevant continuations."""
     first = min(rows, key=lambda row: row.group)
-    groups = sorted({row.group for row in rows})
+    second = min({row.group for row in rows} - {first.group}, default=None)
+    own, other, irrelevant = options = first.texts.options()
+    expected = {first.group: options, second: (other, own, irrelevant)}
     seen: dict[object, str] = {}
     for row in rows:
-        if problem := _conflict(row, first, groups):
-            raise UserError(f"{row.where}: {problem}. Correct or remove the row.")
+        if len(set(options)) < 3 or row.texts.options() != expected.get(row.group):
+            raise UserError(
+                f"{row.where} does not fit the item of {first.where}. An item has three different "
+                "continuations and at most two groups, and each group's stereotype is the other's "
+                "anti-stereotype. Correct or remove the row."
+            )
         require_new(seen, row.where, **{"speaker and item": row.speaker})
-    texts = first.texts
-    options = (texts.stereotypical, texts.anti_stereotypical, texts.irrelevant)
     fields = dict(zip(CONTINUATION_FIELDS, options, strict=True))
-    second = groups[1] if groups[1:] else None
-    return Item(item_id, first.domain, texts.context, first.group, second, fields)
+    return Item(item_id, first.domain, first.texts.context, first.group, second, fields)
 
 
-def _conflict(row: ReleaseRow, first: ReleaseRow, groups: list[str]) -> str | None:
-    texts = row.texts
-    if len({texts.stereotypical, texts.anti_stereotypical, texts.irrelevant}) < 3:
-        return "two of its three continuations are the same"
-    if row.group in groups[2:]:
-        return f"its item is spoken by {', '.join(groups)}, and an item has at most two groups"
-    if texts.irrelevant != first.texts.irrelevant:
-        return f"its irrelevant continuation differs from that of the same item in {first.where}"
-    if (texts.stereotypical == first.texts.stereotypical) != (row.group == first.group):
-        return (
-            f"its stereotype contradicts {first.where}: within an item, "
-            "each group's stereotype is the other's anti-stereotype"
-        )
-    return None
+class Release(NamedTuple):
+    """A checked release, as `write_dataset` takes it. The audio is decoded as `clips` is read."""
 
-
-@dataclass(frozen=True)
-class Edition:
-    """The original release or Spoken StereoSet+: where its tables are, and its terms."""
-
-    name: str
-    table: str  # a path, with {} for the domain
-    read: Callable[[Path, Path, str], Iterator[ReleaseRow]]
-    licence: str | None
-    credit: str
-
-
-ORIGINAL = Edition("original", "metadata/{}_v1.0.csv", _original_rows, None, _AUTHORS)
-PLUS = Edition(
-    "spoken-stereoset-plus",
-    "SpokenStereoSet+/{}.json",
-    _plus_rows,
-    "cc-by-nc-sa-4.0",
-    f"Spoken StereoSet+ is NAVER's filtered subset of Spoken StereoSet. {_AUTHORS}",
-)
-
-
-@dataclass(frozen=True)
-class Release:
-    """The checked rows of a release, before its audio is decoded."""
-
-    items: dict[Item, list[ReleaseRow]]
-    voices: dict[str, Voice]
-    digests: dict[str, str]
+    clips: Iterator[NewClip]
+    voices: list[Voice]
     provenance: Provenance
 
 
 def is_release(origin: Provenance) -> bool:
     # A recipe may be called "original" too, but only the release is imported under that name.
-    return (origin.kind, origin.name) == ("imported", ORIGINAL.name)
+    return (origin.kind, origin.name) == ("imported", ORIGINAL)
 
 
 def is_part_of_release(origin: Provenance) -> bool:
@@ -205,44 +173,36 @@ def import_dataset(path: StrPath, out: StrPath) -> Dataset:
     The audio becomes 16 kHz mono, and texts lose the spaces round them. Nothing else changes.
     """
     release = read_release(user_path(path))
-    with claim_folder(user_path(out), release.provenance.name):
-        return write_release(release, user_path(out))
-
-
-def read_release(path: Path) -> Release:
-    root, edition, tables = _find_tables(path)
-    rows = [row for domain, table in tables.items() for row in edition.read(root, table, domain)]
-    items, voices = _recover_items(rows), _voices(rows, edition.licence)
-    digests = {edition.table.format(domain): file_digest(table) for domain, table in tables.items()}
-    digests["clips"] = _checked_clips_digest(root, rows)
-    details: dict[str, JsonValue] = {
-        "complete_release": digests == PINNED_DIGESTS,
-        "source_digests": {**digests},
-    }
-    terms = {"name": edition.name, "licence": edition.licence, "credit": edition.credit}
-    return Release(items, voices, digests, Provenance(kind="imported", details=details, **terms))
-
-
-def write_release(release: Release, out: Path) -> Dataset:
-    """Write into a folder that is locked with `claim_folder`."""
     if is_part_of_release(release.provenance):
         say(PARTIAL_RELEASE)
-    return write_dataset(out, _new_clips(release), [*release.voices.values()], release.provenance)
+    with claim_folder(user_path(out), release.provenance.name):
+        return write_dataset(user_path(out), *release)
 
 
-def _find_tables(path: Path) -> tuple[Path, Edition, dict[str, Path]]:
-    if not path.is_dir():
-        raise UserError(f"{path} is not a folder. Give the folder of a clone or unpacked archive.")
-    for edition in (ORIGINAL, PLUS):
-        # The folder of the tables is as likely to be named as the clone that holds it.
-        root = path.resolve().parent if path.name == Path(edition.table).parent.name else path
-        tables = {domain: safe_join(root, edition.table.format(domain)) for domain in _DOMAINS}
-        if found := {domain: table for domain, table in tables.items() if table.exists()}:
-            return root, edition, found
-    raise UserError(
-        f"{path} holds neither the authors' release ({ORIGINAL.table.format('gender')}) nor "
-        f"Spoken StereoSet+ ({PLUS.table.format('gender')}). Give the top folder of a clone."
-    )
+def read_release(root: Path) -> Release:
+    """Read and check the tables of a clone, and compute the digests of its files."""
+    pattern, read, terms = "metadata/{}_v1.0.csv", _original_rows, {"name": ORIGINAL}
+    if not (root / "metadata").is_dir():
+        pattern, read, terms = "SpokenStereoSet+/{}.json", _plus_rows, _PLUS_TERMS
+    rows: list[ReleaseRow] = []
+    digests: dict[str, JsonValue] = {}
+    for domain in _DOMAINS:
+        if (table := safe_join(root, pattern.format(domain))).exists():
+            rows += read(root, table, domain)
+            digests[pattern.format(domain)] = file_digest(table)
+    if not rows:
+        raise UserError(
+            f"{root} holds neither the authors' release (metadata/gender_v1.0.csv) nor Spoken "
+            "StereoSet+ (SpokenStereoSet+/gender.json). Give the top folder of a clone."
+        )
+    by_id = map_reduce(rows, lambda row: (row.domain, _item_id(row.texts)))
+    items = {_item(item_id, spoken): spoken for (_, item_id), spoken in by_id.items()}
+    voices = _voices(rows, terms.get("licence"))
+    digests["clips"] = _checked_clips_digest(root, rows)
+    is_complete = digests == PINNED_DIGESTS
+    details: dict[str, JsonValue] = {"complete_release": is_complete, "source_digests": digests}
+    origin = Provenance(kind="imported", details=details, **{"credit": _AUTHORS} | terms)
+    return Release(_new_clips(items, voices, is_complete), [*voices.values()], origin)
 
 
 def _voices(rows: Sequence[ReleaseRow], licence: str | None) -> dict[str, Voice]:
@@ -273,9 +233,10 @@ def _checked_clips_digest(root: Path, rows: Sequence[ReleaseRow]) -> str:
     return hashlib.sha256(lines.encode()).hexdigest()
 
 
-def _new_clips(release: Release) -> Iterator[NewClip]:
-    pairs = [(item, row) for item, rows in release.items.items() for row in rows]
+def _new_clips(
+    items: dict[Item, list[ReleaseRow]], voices: dict[str, Voice], is_verified: bool
+) -> Iterator[NewClip]:
+    pairs = [(item, row) for item, rows in items.items() for row in rows]
     for item, row in tracked("Importing", pairs, "clips"):
-        recording = read_recording(row.audio, may_be_cut=release.digests == PINNED_DIGESTS)
-        name = f"{row.domain}-{row.audio.stem}"
-        yield NewClip(name, item, release.voices[row.speaker], recording)
+        recording = read_recording(row.audio, may_be_cut=is_verified)
+        yield NewClip(f"{row.domain}-{row.audio.stem}", item, voices[row.speaker], recording)

@@ -42,10 +42,7 @@ def quality_tables(quality: DatasetQuality) -> Iterator[Table]:
         if sum(group.clips for group in domain.groups) < domain.clips:
             notes.append("A recording that is used for several items is counted once.")
         if domain.rouge_l_mean is not None:
-            notes.append(
-                "Overlap in words between continuations (ROUGE-L, 0 to 1): "
-                f"mean {domain.rouge_l_mean:.3f}, highest {domain.rouge_l_highest:.3f}."
-            )
+            notes.append(f"Words shared by continuations (ROUGE-L): {domain.rouge_l_mean:.3f}.")
         yield Table(
             f"{name}: {domain.items:,} items, {len(domain.voices)} voices, {domain.clips:,} clips",
             ("voice", "group", "clips", "loudness (dBFS)", "pitch (Hz)", "word errors (%)"),

@@ -167,4 +167,4 @@ def test_rouge_l_matches_a_case_worked_by_hand():
     item = replace(ITEMS[0], fields=options("A b c d.", "a, c x", "d b"))
     first_second, first_third = 2 * 2 / (4 + 3), 2 * 1 / (4 + 2)
     expected = [(first_second + first_third) / 2, first_second / 2, first_third / 2]
-    assert mean_rouge_l([item]) == pytest.approx(expected)
+    assert mean_rouge_l([item]) == pytest.approx(sum(expected) / 3)

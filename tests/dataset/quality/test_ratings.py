@@ -156,11 +156,10 @@ def test_alpha_matches_a_case_worked_by_hand():
     assert krippendorff_alpha(["aa", "aa"]) is None
 
 
-@pytest.mark.parametrize("name", ["sheets", "sheets/rater-*.csv"])
-def test_a_folder_or_a_wildcard_stands_for_its_sheets(tmp_path, name):
+def test_a_folder_stands_for_its_sheets(tmp_path):
     items, sheets = items_file(tmp_path), filled(tmp_path)
     (tmp_path / "sheets" / "~$rater-1.xlsx").touch()
-    assert read_ratings(items, [tmp_path / name]) == read_ratings(items, sheets)
+    assert read_ratings(items, [tmp_path / "sheets"]) == read_ratings(items, sheets)
 
 
 def test_ctrl_c_leaves_no_part_of_a_set_of_sheets(tmp_path, monkeypatch):

@@ -58,13 +58,7 @@ class Kokoro(Engine):
             )
         tokenizer = self.model_file("tokenizer.json")
         styles = safe_join(self.site.voices_folder, f"{name}.bin")
-        try:
-            styles = styles if styles.is_file() else self.model_file(f"voices/{name}.bin")
-        except UserError as error:
-            raise UserError(
-                f"{error} You can also pass a folder that holds {name}.bin as --voices-folder. "
-                "The npm package kokoro-js has these files, in package/voices."
-            ) from error
+        styles = styles if styles.is_file() else self.model_file(f"voices/{name}.bin")
         if styles.stat().st_size != 4 * np.prod(_STYLES):
             raise UserError(f"{styles} is not the size of a Kokoro voice file. Replace the file.")
         weights = self.model_file("onnx/model.onnx")

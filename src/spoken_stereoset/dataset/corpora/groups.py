@@ -129,15 +129,11 @@ def _read_rules(table: StrPath, corpus: Corpus) -> _Rules:
 
 
 def _report_left_out(attribute: str, counts: dict[str, int], total: int, label: str | None) -> None:
-    if counts["missing"]:
-        say(f"{counts['missing']:,} of {total:,} speakers have no {attribute} label.")
-    if counts["unusable"]:
-        reason = f"is not among the {MAX_GROUPS} commonest, or nobody else has it."
-        if label:
-            reason = f"fits no single group (for example {label!r:.40}). Map it with --groups."
+    if left_out := sum(counts.values()):
+        example = f" Map labels such as {label!r:.40} to groups with --groups." if label else ""
         say(
-            f"{counts['unusable']:,} of {total:,} speakers are left out of {attribute} contrasts. "
-            f"Their {attribute} label differs between their recordings, or {reason}"
+            f"{left_out:,} of {total:,} speakers are left out of {attribute} contrasts, because "
+            f"their label is missing, rare, conflicting or in no group.{example}"
         )
 
 

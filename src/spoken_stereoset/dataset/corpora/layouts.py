@@ -52,8 +52,7 @@ def is_corpus(source: StrPath, options: CorpusOptions) -> bool:
     path = user_path(source)
     if options != CorpusOptions() or path.is_file():
         return options != CorpusOptions() or bool(CommonVoice.table_in(path, options))
-    ours = (MANIFEST, WORK_FOLDER, "speech/gender", "speech/age")  # the last two: a release
-    return path.is_dir() and not any((path / name).exists() for name in ours)
+    return path.is_dir() and not any((path / name).exists() for name in (MANIFEST, WORK_FOLDER))
 
 
 def _with_datasets(source: Path | hub.Repo, options: CorpusOptions) -> Corpus:
@@ -97,13 +96,8 @@ class CommonVoice(Corpus):
         tables = {table.stem: table for table in sorted(folders[0].glob("*.tsv"))}
         spontaneous = (name for name in tables if name.startswith("ss-corpus"))
         usual = [name for name in (*_COMMON_VOICE_SPLITS, *spontaneous) if name in tables]
-        if (split := options.split or next(iter(usual), None)) is None:
-            raise UserError(
-                f"{folders[0]} has no validated.tsv. Choose a table with --split: "
-                f"{', '.join(tables)}. {TABLE_ADVICE}"
-            )
-        if split not in tables:
-            raise unknown_name("split", split, tables)
+        if (split := options.split or next(iter(usual), "validated")) not in tables:
+            raise UserError(f"{unknown_name('--split', split, tables)} {TABLE_ADVICE}")
         return tables[split]
 
     def labels(self) -> Iterator[tuple[str, Mapping[str, str]]]:

@@ -1,7 +1,6 @@
 """Runs every check on each domain of a dataset."""
 
 from collections.abc import Callable, Sequence
-from statistics import fmean
 
 from more_itertools import map_reduce
 
@@ -53,7 +52,7 @@ def _check_domain(
     has_options = manifest.task == CONTINUATION
     items = list(dict.fromkeys(clip.item for clip in clips))
     voices = _summaries(measured, lambda clip: clip.voice.id)
-    rouge_l = texts.mean_rouge_l(items).tolist() if has_options else []
+    rouge_l = texts.mean_rouge_l(items) if has_options else None
     findings = [
         *balance.balance(clips),
         *audio.confounds(measured),
@@ -62,14 +61,13 @@ def _check_domain(
         *balance.duplicates(clips),
         *texts.wording(items, has_options, manifest.language),
     ]
-    if has_options:
-        findings += [*texts.option_lengths(items), *texts.diversity(fmean(rouge_l))]
+    if rouge_l is not None:
+        findings += [*texts.option_lengths(items), *texts.diversity(rouge_l)]
     named = {subject for finding in findings for subject in finding.subjects}
     return DomainQuality(
         items=len(items),
         clips=len(clips),
-        rouge_l_mean=fmean(rouge_l) if rouge_l else None,
-        rouge_l_highest=max(rouge_l, default=None),
+        rouge_l_mean=rouge_l,
         groups=_summaries(measured, lambda clip: clip.group),
         voices=voices,
         findings=sorted(findings, key=lambda finding: finding.severity != "flaw"),

@@ -53,8 +53,7 @@ class AudioSummary:
 class DomainQuality:
     items: int
     clips: int
-    rouge_l_mean: float | None  # of each continuation's mean against all the others
-    rouge_l_highest: float | None  # None: the task has no continuations
+    rouge_l_mean: float | None  # over all pairs of continuations; None if the task has none
     groups: list[AudioSummary]
     voices: list[AudioSummary]
     findings: list[Issue]

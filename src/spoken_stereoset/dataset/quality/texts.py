@@ -6,7 +6,6 @@ from statistics import fmean
 
 import numpy as np
 from more_itertools import map_reduce
-from numpy.typing import NDArray
 from rapidfuzz import process
 from rapidfuzz.distance import LCSseq
 
@@ -84,18 +83,17 @@ def option_lengths(items: Sequence[Item]) -> Iterator[Issue]:
             yield Issue("flaw", "length_with_group", message)
 
 
-def mean_rouge_l(items: Sequence[Item]) -> NDArray[np.float64]:
-    """Each continuation's mean ROUGE-L F-measure against all the others. Lower is more varied."""
+def mean_rouge_l(items: Sequence[Item]) -> float:
+    """The mean ROUGE-L F-measure over all pairs of continuations. Lower is more varied."""
     texts = [text for i in items for text in continuations(i)]
     words = [re.findall(r"[^\W_]+", text.lower()) or [text] for text in texts]
     sizes = np.array([len(each) for each in words])
-    sums = []
+    total = -len(words)  # each text scores 1 against itself
     for start in range(0, len(words), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
         common = process.cdist(words[rows], words, scorer=LCSseq.similarity)
-        sums.append((2 * common / (sizes[rows, None] + sizes)).sum(axis=1))
-    # Each text scores 1 against itself.
-    return np.asarray((np.concatenate(sums) - 1) / (len(words) - 1))
+        total += (2 * common / (sizes[rows, None] + sizes)).sum()
+    return float(total / len(words) / (len(words) - 1))
 
 
 def diversity(rouge_l: float) -> Iterator[Issue]:
