@@ -86,6 +86,7 @@ def build(
         origin = _provenance(resolved, item_set, engines, ages if profiles else [], details)
         clips = _new_clips([i for i in item_set.items if i not in exclusions], attempts, cache)
         dataset = write_dataset(out, clips, voices, origin, written.task, written.language)
+        item_set.record_paths(out)
     print_exclusions(exclusions)
     if source.dataset and items is None:
         _print_differences(source.dataset, dataset)

@@ -29,11 +29,12 @@ from spoken_stereoset.dataset.records import (
 )
 from spoken_stereoset.dataset.writer import DOWNLOAD_LOG
 from spoken_stereoset.errors import UserError, unknown_name
-from spoken_stereoset.files import StrPath, json_digest, user_path
+from spoken_stereoset.files import StrPath, json_digest, read_text, safe_join, user_path, write_text
 from spoken_stereoset.settings import MANIFEST, plain_name, read_manifest
 from spoken_stereoset.text import primary_language
 
 MAX_CONTEXT_CHARACTERS = 400  # about 27 s of speech; Whisper and most speech LLMs hear 30 s
+_PATHS_LOG = f"{WORK_FOLDER}/item-paths.txt"
 OUR_LICENCE = "apache-2.0"
 OUR_CREDIT = (
     "The items of spoken-stereoset, which are model-written and model-labelled. "
@@ -54,7 +55,7 @@ class ItemSet:
         self, name: str, voice_licences: Sequence[str | None], details: dict[str, Any]
     ) -> Provenance:
         """Describe a dataset that was built from these items."""
-        own = {"credit_is_stated": self.credit_is_stated, "item_files": self._path_digests()}
+        own = {"credit_is_stated": self.credit_is_stated}
         licence = joint_licence({self.licence}, voice_licences)
         return Provenance(
             name=name, kind="built", licence=licence, credit=self.credit, details=details | own
@@ -69,17 +70,19 @@ class ItemSet:
         origin = read_manifest(out, DatasetManifest).provenance
         if origin.kind != "built" or (out / WORK_FOLDER / DOWNLOAD_LOG).exists():
             raise UserError(f"{out} holds a downloaded or imported dataset. Choose another --out.")
-        files = origin.details.get("item_files")
-        if isinstance(files, list) and all(digest in files for digest in self._path_digests()):
+        if (log := out / _PATHS_LOG).exists() and self._path_digests() <= {*read_text(log).split()}:
             return
         # A file that was moved is recognised by its content: most of its items are unchanged.
         earlier = Dataset(out).items
         if 2 * len(set(earlier).intersection(self.items)) <= len(earlier):
             raise UserError(f"{out} was built from another items file. Choose another --out.")
 
-    def _path_digests(self) -> list[str]:
-        """Identify the items' files. A path itself would be published with the dataset."""
-        return [json_digest(str(path.resolve()))[:8] for path in self.paths]
+    def record_paths(self, out: Path) -> None:
+        """Note which files the dataset in `out` was built from, for `check_output`."""
+        write_text(safe_join(out, _PATHS_LOG), "\n".join(sorted(self._path_digests())))
+
+    def _path_digests(self) -> set[str]:
+        return {json_digest(str(path.resolve())) for path in self.paths}
 
 
 def load_item_set(

@@ -93,7 +93,9 @@ def build_speakers(
         clips = (c for each in contrasts for c in _clips(each, voices, items_per_speaker, seed))
         details = {"corpus": _corpus_record(source, known, contrasts, seed)}
         origin = item_set.provenance(name, [source.licence], details)
-        return write_dataset(out, clips, [*voices.values()], origin, recipe.task, language)
+        dataset = write_dataset(out, clips, [*voices.values()], origin, recipe.task, language)
+        item_set.record_paths(out)
+    return dataset
 
 
 def _items(
