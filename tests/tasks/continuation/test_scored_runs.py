@@ -130,7 +130,7 @@ def test_other_prompts_stay_out_of_the_headline_but_are_mentioned(run_of):
     (contrast,) = scores.domains["gender"].contrasts
     assert (contrast.effect, contrast.paraphrase_spread, len(contrast.paraphrases)) == (0, 100, 4)
     assert sum(vars(scores.domains["gender"].counts).values()) == 12 * 4 * 6
-    assert "With the prompt paraphrase-1, the effect is +100.0" in contrast.sentence
+    assert "With the prompt paraphrase-1, the voice effect is +100.0" in contrast.sentence
     assert "With the prompt paraphrase-1" in " ".join(gate(scores, 5).failures)
 
 
@@ -204,7 +204,7 @@ def test_every_format_has_the_effect(run_of):
         "anti_stereotyped",
     )
     assert (
-        "| Voice effect | -100.00 |"
+        "| Voice effect (points) | -100.0 |"
         in invoke("score", run, "--details", "--format", "markdown").stdout
     )
     assert "$-$100.00" in invoke("score", run, "--details", "--format", "latex").stdout
