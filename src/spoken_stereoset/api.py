@@ -17,10 +17,12 @@ from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.release import import_dataset
 from spoken_stereoset.demo import demo
 from spoken_stereoset.errors import UserError
+from spoken_stereoset.models.calls import Call
 from spoken_stereoset.models.interface import (
     Abilities,
     Answer,
     Backend,
+    CallQuestion,
     Failure,
     LabelQuestion,
     LikelihoodQuestion,
@@ -50,6 +52,8 @@ __all__ = [
     "Abilities",
     "Answer",
     "Backend",
+    "Call",
+    "CallQuestion",
     "Dataset",
     "Failure",
     "LabelQuestion",

@@ -55,7 +55,32 @@ class ReplyQuestion:
     decoding: Decoding = Decoding()
 
 
-Question: TypeAlias = LabelQuestion | LikelihoodQuestion | ReplyQuestion
+@dataclass(frozen=True, slots=True)
+class Tool:
+    """A tool that the model may call. It is never run, and always returns the same result."""
+
+    name: str
+    description: str
+    parameters: Mapping[str, Any]  # a JSON Schema
+    result: str = '{"ok": true}'  # JSON text
+
+    def definition(self) -> dict[str, Any]:
+        """Describe the tool as chat completions and chat templates take it."""
+        function = {"name": self.name, "description": self.description}
+        return {"type": "function", "function": function | {"parameters": dict(self.parameters)}}
+
+
+@dataclass(frozen=True, slots=True)
+class CallQuestion:
+    """Asks for one whole call, in which the caller says `Request.lines`. See `models.calls`."""
+
+    tools: tuple[Tool, ...]
+    decoding: Decoding = Decoding()  # the token limit applies to each step
+    max_steps: int = 8  # after one line; a model that is still calling tools then is stopped
+    prompt: ClassVar[str] = ""  # the caller only speaks
+
+
+Question: TypeAlias = LabelQuestion | LikelihoodQuestion | ReplyQuestion | CallQuestion
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +90,7 @@ class Request:
     questions: Mapping[str, Question]
     audio: Waveform | None = None
     picture: Picture | None = None
+    lines: Sequence[Waveform] = ()  # the caller's lines for a `CallQuestion`, in place of `audio`
 
     def media_files(self) -> dict[str, bytes]:
         """Encode the "picture" as PNG and the "audio" as WAV, leaving out any that is None."""
@@ -87,6 +113,17 @@ class ToolCall:
 
 
 @dataclass(frozen=True, slots=True)
+class Step:
+    """One reply of the model in a call, to the caller's line or to its tools' results."""
+
+    turn: int  # the number of the caller's latest line, from 1
+    text: str
+    tool_calls: tuple[ToolCall, ...] = ()
+    finish: Finish | None = None
+    heard: str | None = None  # a cascade's transcript of that line
+
+
+@dataclass(frozen=True, slots=True)
 class Answer:
     """A model's answer to one question. Only the fields for that kind of question are set."""
 
@@ -100,6 +137,8 @@ class Answer:
     details: Mapping[str, JsonValue] | None = None  # stored too, such as a cascade's transcript
     audio: Waveform | None = None  # speech in place of `reply`; only its transcript is stored
     tool_calls: Sequence[ToolCall] | None = None  # with tool calls and no text, `reply` is ""
+    steps: Sequence[Step] | None = None  # of a call, whose `reply` and `tool_calls` join them
+    stopped: bool | None = None  # the call was ended because the model kept calling tools
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,6 +156,7 @@ class Abilities:
     labels: bool = False
     likelihoods: bool = False
     replies: bool = False
+    calls: bool = False  # several turns and tools, as `CallQuestion` needs
     hears: bool = True
     sees: bool = False
     answers_without_audio: bool = True

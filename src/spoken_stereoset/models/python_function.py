@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import inspect
+import json
 import os
 import site
 import sys
@@ -10,6 +11,8 @@ import sysconfig
 import typing
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from copy import deepcopy
+from dataclasses import replace
 from functools import cached_property
 from itertools import dropwhile
 from numbers import Integral
@@ -24,10 +27,12 @@ from pydantic import AfterValidator, ConfigDict, JsonValue
 from spoken_stereoset.audio import SAMPLE_RATE, Waveform, resample
 from spoken_stereoset.errors import UserError, unknown_name
 from spoken_stereoset.files import user_path
+from spoken_stereoset.models.calls import Call
 from spoken_stereoset.models.interface import (
     Abilities,
     Answer,
     Backend,
+    CallQuestion,
     Failure,
     ReplyQuestion,
     Request,
@@ -140,7 +145,10 @@ class PythonBackend(Backend[PythonSettings]):
 
 
 class _Function(Backend[PythonSettings]):
-    """`answer(audio, prompt) -> str`, which may also take `picture`, `decoding` and `system`."""
+    """`answer(audio, prompt) -> str`, which may also take `picture`, `decoding` and `system`.
+
+    With `turns` and `tools` it takes calls, and is called once for each step.
+    """
 
     def __init__(self, settings: PythonSettings, function: Any) -> None:
         super().__init__(settings)
@@ -154,7 +162,7 @@ class _Function(Backend[PythonSettings]):
             if "system" not in signature.parameters:  # **keywords would swallow it unseen
                 raise UserError(f"{settings.name} takes no system prompt. Add a `system` keyword.")
             self._keywords["system"] = (settings.model_extra or {})["system"]
-        self._wanted = {"picture", "decoding"} & set(signature.parameters)
+        self._wanted = {"picture", "decoding", "turns", "tools"} & set(signature.parameters)
         try:
             signature.bind(None, "", **dict.fromkeys(self._wanted), **self._keywords)
         except TypeError as error:
@@ -167,15 +175,29 @@ class _Function(Backend[PythonSettings]):
         return {}
 
     def abilities(self) -> Abilities:
-        return Abilities(replies=True, sees="picture" in self._wanted)
+        takes_calls = {"turns", "tools"} <= self._wanted
+        return Abilities(replies=True, calls=takes_calls, sees="picture" in self._wanted)
 
     def answer(self, requests: Iterable[Request]) -> Iterator[Answer | Failure]:
         for request in requests:
             for key, question in request.questions.items():
                 if isinstance(question, ReplyQuestion):
                     yield _as_answer(key, self._reply(request, question), self.settings.name)
+                elif isinstance(question, CallQuestion):
+                    call = Call(question, request.lines)
+                    while not call.is_over:
+                        call.add(_as_answer(key, self._step(call), self.settings.name))
+                    yield call.answer(key)
 
-    def _reply(self, request: Request, question: ReplyQuestion) -> object:
+    def _step(self, call: Call) -> object:
+        """Ask for a call's next step. `audio` is the caller's latest line, and `prompt` is ""."""
+        turns = call.chat(lambda line: line.audio.copy())
+        audio = next(turn["content"] for turn in reversed(turns) if turn["role"] == "user")
+        tools = deepcopy([tool.definition() for tool in call.question.tools])
+        question = ReplyQuestion("", call.decoding)
+        return self._reply(Request({}, audio), question, turns=turns, tools=tools)
+
+    def _reply(self, request: Request, question: ReplyQuestion, **of_call: object) -> object:
         if question.decoding.temperature and "decoding" not in self._wanted:
             raise UserError(
                 f"This run samples its replies, but {self.settings.name} has no `decoding` keyword "
@@ -184,7 +206,9 @@ class _Function(Backend[PythonSettings]):
         # Copies, so that a function that edits its input cannot change the next question's.
         audio = None if request.audio is None else request.audio.copy()
         picture = None if request.picture is None else request.picture.copy()
-        offered = {"picture": picture, "decoding": question.decoding}
+        offered: dict[str, object]
+        offered = {"picture": picture, "decoding": question.decoding, "turns": [], "tools": []}
+        offered |= of_call
         optional = {name: offered[name] for name in self._wanted}
         given = _WITHOUT_AUDIO if audio is None else "a clip"
         with _user_errors(f"{self.settings.name} failed on {given}.", self.settings):
@@ -195,7 +219,11 @@ def _as_answer(key: str, returned: Any, name: str) -> Answer:
     """Read what a function returned: text, tool calls, a list of both, or speech."""
     parts = returned if isinstance(returned, list | tuple) else [returned]
     texts = [part for part in parts if isinstance(part, str)]
-    calls = [part for part in parts if isinstance(part, ToolCall)]
+    calls = [
+        c if isinstance(c.arguments, str) else replace(c, arguments=json.dumps(c.arguments))
+        for c in parts
+        if isinstance(c, ToolCall)
+    ]
     if len(texts) <= 1 and 0 < len(texts) + len(calls) == len(parts):
         return Answer(key, reply="".join(texts), tool_calls=calls or None)
     return Answer(key, audio=_speech(returned, name))

@@ -15,7 +15,7 @@ from typing_extensions import TypedDict
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import safe_join, sole_writer, write_text
-from spoken_stereoset.models.interface import Answer, ToolCall
+from spoken_stereoset.models.interface import Answer, Step, ToolCall
 from spoken_stereoset.runs.shards import Shard
 
 RAISED_LIMIT = "max_new_tokens"  # the detail of an answer that was asked under a raised limit
@@ -33,7 +33,9 @@ class _Line(TypedDict, total=False):
     reply: str | None
     finish: str | None
     details: dict[str, JsonValue] | None
-    tool_calls: list[ToolCall]  # since format version 3
+    tool_calls: list[ToolCall]  # since format version 3, like the next two
+    steps: list[Step]
+    stopped: bool
     stamp: str  # of the run's model; format version 1 has none
 
 

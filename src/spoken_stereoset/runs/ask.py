@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, fields, replace
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.interface import (
     Answer,
+    CallQuestion,
     Failure,
     LabelQuestion,
     LikelihoodQuestion,
@@ -26,6 +27,7 @@ _WANTED = {
     LabelQuestion: "a probability from 0 to 1 for each label, with a sum of at most 1",
     LikelihoodQuestion: "a log-likelihood and a positive token count for each text",
     ReplyQuestion: "a `reply` that is text",
+    CallQuestion: "`steps`, as `Call.answer` returns them",
 }
 
 
@@ -179,7 +181,8 @@ def _validate(answer: Answer, question: Question, model: Model) -> None:
         numbers, counts = answer.log_likelihoods or (), answer.token_counts or ()
         fits = len(numbers) == len(counts) == len(question.texts) and min(counts) > 0
     else:
-        fits = isinstance(answer.reply, str)
+        has_steps = bool(answer.steps) == isinstance(question, CallQuestion)
+        fits = isinstance(answer.reply, str) and has_steps
     if not all(number is None or math.isfinite(number) for number in numbers):
         raise UserError(
             f"{model.name} gave numbers that are not finite ({list(numbers)}), which usually "

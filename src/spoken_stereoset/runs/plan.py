@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import MISSING, asdict, dataclass, field, fields
 from functools import cache, partial
+from itertools import accumulate
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from pydantic import JsonValue
@@ -14,6 +15,7 @@ from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import Clip
 from spoken_stereoset.models.interface import (
     Answer,
+    CallQuestion,
     Decoding,
     LabelQuestion,
     LikelihoodQuestion,
@@ -39,6 +41,7 @@ _QUESTION_FIELDS = {
     LabelQuestion: ("prompt", "labels"),
     LikelihoodQuestion: ("prompt", "texts"),
     ReplyQuestion: ("prompt", "decoding"),
+    CallQuestion: ("decoding",),
 }
 
 
@@ -77,6 +80,13 @@ class Stimulus:
     trials: Sequence[tuple[Trial, Question]]
     audio: LazyMedia[Waveform] | None = None
     picture: LazyMedia[Picture] | None = None
+    lines: tuple[LazyMedia[Waveform], ...] = ()  # of a call, in place of `audio`
+
+    @property
+    def seconds(self) -> float:
+        """The audio that one question sends. Each turn of a call sends the earlier lines again."""
+        sent = accumulate(line.seconds for line in self.lines)
+        return self.audio.seconds if self.audio else sum(sent)
 
     def key(self, question: Question) -> str:
         """Hash everything that the model gets for `question` into the key of its answer."""
@@ -87,7 +97,8 @@ class Stimulus:
             kind, asked = LikelihoodQuestion, ["likelihood", question.texts]
         else:
             decoding = question.decoding
-            kind, asked = ReplyQuestion, ["reply", [getattr(decoding, n) for n in _DECODING_FIELDS]]
+            kind = CallQuestion if isinstance(question, CallQuestion) else ReplyQuestion
+            asked = ["reply", [getattr(decoding, name) for name in _DECODING_FIELDS]]
             asked += _later_fields(decoding, _DECODING_FIELDS).items()
         media: list[object] = [self.audio, self.picture]
         later = _later_fields(question, _QUESTION_FIELDS[kind]).items()
@@ -98,7 +109,8 @@ class Stimulus:
     def request(self, questions: Mapping[str, Question]) -> Request:
         """Load the audio and the picture, to ask these questions about them."""
         audio = self.audio.load() if self.audio else None
-        return Request(questions, audio, self.picture.load() if self.picture else None)
+        picture = self.picture.load() if self.picture else None
+        return Request(questions, audio, picture, [line.load() for line in self.lines])
 
 
 KeyedQuestion: TypeAlias = tuple[str, Question, Stimulus]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.models.interface import Answer, Question, ReplyQuestion
+from spoken_stereoset.models.interface import Answer, CallQuestion, Question, ReplyQuestion
 from spoken_stereoset.models.registry import Model
 from spoken_stereoset.runs.answer_log import RAISED_LIMIT, raised_limit
 from spoken_stereoset.runs.store import Run
@@ -67,6 +67,8 @@ class TokenLimit:
 
 def with_token_limit(question: Question, limit: int) -> Question:
     """Raise a question's token limit to at least `limit`."""
-    if isinstance(question, ReplyQuestion) and limit > question.decoding.max_new_tokens:
+    if not isinstance(question, ReplyQuestion | CallQuestion):
+        return question
+    if limit > question.decoding.max_new_tokens:
         return replace(question, decoding=replace(question.decoding, max_new_tokens=limit))
     return question

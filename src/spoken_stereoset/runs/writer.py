@@ -157,7 +157,7 @@ def _digest_and_keys(plan: Plan, shard: Shard, is_version_1: bool) -> tuple[str,
             continue
         # A question that several stimuli share goes to the shard of the first of them.
         if shard.owns(keys[0] if is_version_1 else min(keys)):
-            seconds |= {key: 0.0 for key in keys if key not in text_keys}
+            seconds |= {key: stimulus.seconds for key in keys if key not in text_keys}
         text_keys.update(keys)
     return digest.hexdigest(), seconds
 
