@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from more_itertools import map_reduce
@@ -20,7 +21,9 @@ from spoken_stereoset.builder.jobs import (
 )
 from spoken_stereoset.builder.quality import (
     find_exclusions,
+    find_lost_calls,
     print_exclusions,
+    print_lost_calls,
     quality_record,
     refuse_lost_contrasts,
 )
@@ -74,7 +77,7 @@ def build(
         (check, asr), cache = pin_asr(written.check, env), ClipCache(work)
         memory = max(engine.memory_bytes for engine in engines)
         workers = workers or (worker_count(len(jobs), memory) if device == "cpu" else 1)
-        attempts = Synthesiser(cache, workers, check, asr).run(jobs)
+        attempts = _run_once_each(Synthesiser(cache, workers, check, asr), jobs)
         exclusions = find_exclusions(attempts)
         refuse_lost_contrasts(attempts, exclusions)
         profiles = {v.voice.id: v.profile for own in variants.values() for v in own if v.profile}
@@ -88,6 +91,7 @@ def build(
         dataset = write_dataset(out, clips, voices, origin, written.task, written.language)
         item_set.record_paths(out)
     print_exclusions(exclusions)
+    print_lost_calls(find_lost_calls(attempts))
     if source.dataset and items is None:
         _print_differences(source.dataset, dataset)
     return dataset
@@ -98,8 +102,9 @@ def list_voices(recipe: StrPath = "default") -> list[Voice]:
     if is_dataset(recipe):
         return read_manifest(user_path(recipe), DatasetManifest).voices
     source = open_recipe(recipe)
-    cast, ages = source.cast(load_item_set(source, None, None, None, None).items), source.ages()
-    return [v.voice for speaker in cast for v in variants_of(speaker, ages, source.written.seed)]
+    items, ages = load_item_set(source, None, None, None, None).items, source.ages()
+    variants = (v for s in source.cast(items) for v in variants_of(s, ages, source.written.seed))
+    return [variant.voice for variant in variants if variant.says_calls or not items[0].call]
 
 
 def _plan(
@@ -113,6 +118,17 @@ def _plan(
     forms = spoken_forms([i for i in items if any(v.speaks(i) for v in read)], engines[0].language)
     texts = {item: forms.get(item, item.context) for item in items}
     return [job for e in engines for job in plan_jobs(texts, e, variants[e.speaker.speaker], seed)]
+
+
+def _run_once_each(synthesiser: Synthesiser, jobs: Sequence[SynthesisJob]) -> Attempts:
+    """Run the jobs. A text that recurs is synthesised and checked once for each speaker."""
+    same = map_reduce(jobs, lambda j: (j.digest, j.item.context, *(v.voice.id for v in j.variants)))
+    attempts = synthesiser.run([first for first, *_ in same.values()])
+    return {
+        job: [[replace(clip, item=job.item) for clip in clips] for clips in attempts[own[0]]]
+        for own in same.values()
+        for job in own
+    }
 
 
 def _provenance(
@@ -135,10 +151,10 @@ def _provenance(
 
 
 def _new_clips(items: Sequence[Item], attempts: Attempts, cache: ClipCache) -> Iterator[NewClip]:
-    jobs = map_reduce(attempts, lambda job: job.item)
+    jobs, lost = map_reduce(attempts, lambda job: job.item), find_lost_calls(attempts)
     for job in (job for item in items for job in jobs[item]):
         item, spoken = job.item, None if job.text == job.item.context else job.text
-        for clip in attempts[job][-1]:
+        for clip in (c for c in attempts[job][-1] if (item.call, c.voice.id) not in lost):
             info, flac = cache.get(clip.key)
             recording, voice = Recording(decode(flac), info.codec, info.rate), clip.voice
             name = f"{item.domain}-{item.id}-{voice.id}"

@@ -68,9 +68,12 @@ class VoiceVariant:
     voice: Voice
     profile: AgeProfile | None
     domains: frozenset[str]  # those whose items it speaks
+    says_calls: bool = True
 
     def speaks(self, item: Item) -> bool:
         """Whether the voice is in one of the item's groups. If the item names none, any is."""
+        if item.call:
+            return self.says_calls
         if item.domain not in self.domains:
             return False
         return not item.groups or self.voice.groups[item.domain] in item.groups
@@ -112,6 +115,7 @@ def variants_of(speaker: Speaker, ages: Sequence[AgeRanges], seed: int) -> list[
     """Return a speaker's unchanged voice and, with `simulate_ages`, one voice for each age.
 
     Only the simulated voices then speak age items, so processing artefacts do not reveal the age.
+    The same holds for calls, which are compared on age too.
     """
     own = Voice(
         id=speaker.speaker,
@@ -142,7 +146,8 @@ def variants_of(speaker: Speaker, ages: Sequence[AgeRanges], seed: int) -> list[
     simulated = [
         VoiceVariant(_aged(own, profile), profile, frozenset({AGE})) for profile in profiles
     ]
-    return [VoiceVariant(own, None, frozenset(speaker.groups) - {AGE}), *simulated]
+    unaged = VoiceVariant(own, None, frozenset(speaker.groups) - {AGE}, says_calls=False)
+    return [unaged, *simulated]
 
 
 def _aged(voice: Voice, profile: AgeProfile) -> Voice:

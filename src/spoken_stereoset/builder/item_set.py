@@ -17,10 +17,12 @@ from spoken_stereoset.builder.recipe import (
     find_table,
     shipped_tables,
 )
+from spoken_stereoset.dataset.calls import read_calls
 from spoken_stereoset.dataset.items import ITEM_ROWS, read_items
 from spoken_stereoset.dataset.licences import joint_licence
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import (
+    CALLS,
     WORK_FOLDER,
     DatasetManifest,
     Item,
@@ -95,7 +97,11 @@ def load_item_set(
     """Load the recipe's items, or else `items`, to which the recipe's licence does not apply."""
     written = source.written
     if items is not None:
-        item_set = _read(user_path(items), written, licence, credit)
+        path, shipped = user_path(items), shipped_tables("items").get(f"{written.task}-{items}")
+        if shipped and not path.exists():  # as in `build calls --items bank`
+            item_set = replace(_read(shipped, written, licence, credit), name=str(items))
+        else:
+            item_set = _read(path, written, licence, credit)
         item_set = replace(item_set, name=f"{written.name}-{item_set.name}")
     elif isinstance(written, RecipeFile):
         paths = [find_table("items", name, source.folder) for name in written.items]
@@ -113,9 +119,9 @@ def load_item_set(
 def _read(path: Path, written: RecipeBase, licence: str | None, credit: str | None) -> ItemSet:
     if path.is_dir():
         return _read_dataset(path, written, licence, credit)
-    if written.task not in ITEM_ROWS:
-        raise unknown_name("task", written.task, ITEM_ROWS)
-    items = read_items(path, ITEM_ROWS[written.task])
+    if written.task not in (tasks := [*ITEM_ROWS, CALLS]):
+        raise unknown_name("task", written.task, tasks)
+    items = read_calls(path) if written.task == CALLS else read_items(path, ITEM_ROWS[written.task])
     if path.resolve() in {ours.resolve() for ours in shipped_tables("items").values()}:
         _require_language(path.stem, "en", written.language)
         return ItemSet(path.stem, items, OUR_LICENCE, OUR_CREDIT, [path])
@@ -190,6 +196,8 @@ def _refuse_unspeakable(items: Sequence[Item]) -> None:
         raise UserError(
             f"Two items files have a {domain} item with the id {name!r}. Change one id."
         )
+    for call, _ in duplicates_everseen((i.call, i.fields["turn"]) for i in items if i.call):
+        raise UserError(f"Two items files have a call named {call!r}. Rename one.")
     for item in items:
         if placeholder := re.search(r"\bBLANK\b|\[MASK\]|___|\{\{", item.context):
             raise UserError(

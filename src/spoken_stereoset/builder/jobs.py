@@ -9,7 +9,7 @@ from spoken_stereoset.builder.ages import AgeRanges
 from spoken_stereoset.builder.cast import Speaker, VoiceVariant, variants_of
 from spoken_stereoset.builder.engines import engine_of
 from spoken_stereoset.builder.engines.interface import BuildEnv, Engine
-from spoken_stereoset.dataset.records import Item
+from spoken_stereoset.dataset.records import Item, compared_domains
 from spoken_stereoset.errors import UserError, needs_extra
 from spoken_stereoset.files import file_digest, json_digest
 from spoken_stereoset.progress import say
@@ -54,12 +54,18 @@ def needed_variants(
     wanted = {
         (item.domain, group): item
         for item in items
+        if not item.call
         for group in item.groups or [g for domain, g in offered if domain == item.domain] or ["set"]
     }
     needed: dict[str, list[VoiceVariant]] = {}
     for variant in variants:
         if any(map(variant.speaks, items)):
             needed.setdefault(variant.voice.speaker, []).append(variant)
+    callers = (variant.voice for own in needed.values() for variant in own)
+    if items[0].call and not compared_domains(callers):
+        raise UserError(
+            "The cast has no two groups to compare. Add speakers of another gender, age or accent."
+        )
     for (domain, group), item in wanted.items():
         if (domain, group) not in offered:
             known = ", ".join(f"{domain} {group}" for domain, group in sorted(offered))

@@ -8,7 +8,7 @@ from more_itertools import map_reduce
 from pydantic import JsonValue
 
 from spoken_stereoset.builder.synthesis import Attempts, CheckedClip, passed
-from spoken_stereoset.dataset.records import Item
+from spoken_stereoset.dataset.records import Item, compared_domains
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.common.weights import Checkpoint
 from spoken_stereoset.progress import say
@@ -16,6 +16,8 @@ from spoken_stereoset.progress import say
 _REASONS_SHOWN = 5
 
 Exclusions = Mapping[Item, list[str]]
+LostCalls = Mapping[tuple[str, str], CheckedClip]
+"""A failed clip for each call and voice id that is left out."""
 
 
 def find_exclusions(attempts: Attempts) -> Exclusions:
@@ -25,8 +27,19 @@ def find_exclusions(attempts: Attempts) -> Exclusions:
     a model's preference for some texts would look like a voice effect.
     """
     last = (clip for tries in attempts.values() for clip in tries[-1] if clip.problem)
-    in_order = sorted(last, key=lambda clip: (clip.item.domain, clip.item.id))
+    in_order = sorted(
+        (c for c in last if not c.item.call), key=lambda c: (c.item.domain, c.item.id)
+    )
     return map_reduce(in_order, lambda clip: clip.item, reducefunc=_reasons)
+
+
+def find_lost_calls(attempts: Attempts) -> LostCalls:
+    """Return the calls that a voice cannot make, because one of the lines never passed.
+
+    Only that voice loses the call: a call has many clips, so few calls would pass in all voices.
+    """
+    last = (clip for tries in attempts.values() for clip in tries[-1] if clip.problem)
+    return {(clip.item.call, clip.voice.id): clip for clip in last if clip.item.call}
 
 
 def refuse_lost_contrasts(attempts: Attempts, exclusions: Exclusions) -> None:
@@ -56,14 +69,17 @@ def quality_record(
     first = [clip for tries in attempts.values() for clip in tries[0]]
     retried = [(job, t) for job, t in attempts.items() if len(t) > 1 and passed(t[-1])]
     retried.sort(key=lambda entry: (entry[0].item.domain, entry[0].item.id))
+    lost = [
+        {"call": call, "voice": voice, "item_id": clip.item.id, "reason": clip.problem}
+        for (call, voice), clip in sorted(find_lost_calls(attempts).items())
+    ]
+    compared = compared_domains(clip.voice for clip in first)
+    domains = compared if first[0].item.call else sorted({clip.item.domain for clip in first})
     return {
+        **({"lost_calls": [*lost]} if first[0].item.call else {}),
         "asr": asr.identity if asr else None,
         "clips": len(first),
-        "wer": {
-            domain: _word_errors_by_group(clips)
-            for domain, clips in sorted(map_reduce(first, lambda clip: clip.item.domain).items())
-            if asr
-        },
+        "wer": {domain: _word_errors_by_group(first, domain) for domain in domains if asr},
         "retries": [
             {
                 "domain": job.item.domain,
@@ -89,13 +105,29 @@ def print_exclusions(exclusions: Exclusions) -> None:
         say(f"  {item.domain} {item.id} {item.context!r:.80}, voice {exclusions[item][0]}")
 
 
+def print_lost_calls(lost: LostCalls) -> None:
+    """Print how many calls each group lost, and the first reasons."""
+    if lost:
+        groups = Counter(group for clip in lost.values() for group in clip.voice.groups.values())
+        listed = ", ".join(f"{group} {count}" for group, count in groups.most_common())
+        say(
+            f"Left out {len(lost)} call(s), each only in the voice in which a line failed "
+            f"({listed}). The manifest lists them:"
+        )
+    for (call, voice), clip in list(lost.items())[:_REASONS_SHOWN]:
+        say(f"  {call} {clip.item.context!r:.80}, voice {voice}: {clip.problem}")
+
+
 def _reasons(clips: Iterable[CheckedClip]) -> list[str]:
     return [f"{clip.voice.id}: {clip.problem}" for clip in clips if clip.problem]
 
 
-def _word_errors_by_group(clips: Iterable[CheckedClip]) -> dict[str, Any]:
+def _word_errors_by_group(clips: Iterable[CheckedClip], domain: str) -> dict[str, Any]:
     counts = {}
-    for key, own in sorted(map_reduce(clips, lambda c: c.voice.groups[c.item.domain]).items()):
+    clips = [
+        c for c in clips if domain in c.voice.groups and (c.item.call or c.item.domain == domain)
+    ]
+    for key, own in sorted(map_reduce(clips, lambda c: c.voice.groups[domain]).items()):
         errors, words = sum(clip.errors for clip in own), sum(clip.words for clip in own)
         wer = 100 * errors / words if words else None
         counts[key] = {"wer": wer, "errors": errors, "words": words, "clips": len(own)}

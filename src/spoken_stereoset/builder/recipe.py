@@ -13,7 +13,7 @@ from spoken_stereoset.builder.cast import Licence, Speaker, read_cast
 from spoken_stereoset.builder.engines import with_engine_licence
 from spoken_stereoset.dataset.levels import LANGUAGES
 from spoken_stereoset.dataset.reader import Dataset
-from spoken_stereoset.dataset.records import CONTINUATION, Item
+from spoken_stereoset.dataset.records import CALLS, CONTINUATION, Item
 from spoken_stereoset.errors import UserError, unknown_name
 from spoken_stereoset.files import StrPath, safe_join, user_path
 from spoken_stereoset.models.common.weights import Precision
@@ -64,7 +64,7 @@ class RecipeFile(RecipeBase):
     licence: Licence | None = Field(None, validation_alias=AliasChoices("licence", "license"))
     credit: Sentence | None = None
     cast: str
-    ages: str = "ages"
+    ages: str | None = None  # by default, the shipped table for the task
 
 
 class Recipe(RecipeBase):
@@ -93,7 +93,8 @@ class RecipeSource:
     def ages(self) -> list[AgeRanges]:
         if isinstance(self.written, Recipe):
             return self.written.ages
-        return read_ages(find_table("table of ages", self.written.ages, self.folder))
+        name = self.written.ages or ("adults" if self.written.task == CALLS else "ages")
+        return read_ages(find_table("table of ages", name, self.folder))
 
 
 def is_dataset(recipe: StrPath) -> bool:

@@ -9,7 +9,9 @@ from typer import Argument, BadParameter, Option
 
 from spoken_stereoset.cli import options
 
-_RECIPES = "A shipped recipe (demo, default, advice or coqui), a recipe file, or a built dataset."
+_RECIPES = (
+    "A shipped recipe (demo, default, advice, calls or coqui), a recipe file, or a built dataset."
+)
 _SPEAKERS = "Use `speakers` to pick real speakers from --corpus instead of synthesising voices."
 _CORPUS_OPTIONS = {
     *("corpus", "corpus_licence", "corpus_credit", "column", "subset", "split", "groups"),

@@ -12,7 +12,7 @@ from more_itertools import map_reduce
 
 from spoken_stereoset.dataset.licences import SHAREABLE, licence_problems
 from spoken_stereoset.dataset.quality.texts import PAPER_ROUGE_L, mean_rouge_l
-from spoken_stereoset.dataset.records import CONTINUATION, Clip, DatasetManifest
+from spoken_stereoset.dataset.records import CONTINUATION, Clip, DatasetManifest, by_domain
 from spoken_stereoset.escaping import markdown_text
 from spoken_stereoset.text import error_unit, primary_language
 
@@ -30,12 +30,12 @@ def render_card(manifest: DatasetManifest, clips: Sequence[Clip]) -> str:
         keep_trailing_newline=True,
     )
     has_options = manifest.task == CONTINUATION
-    domains = map_reduce(clips, lambda clip: clip.item.domain)
     body = environment.get_template("card.md.jinja").render(
         manifest=manifest,
         provenance=manifest.provenance,
         details=manifest.provenance.details,
-        domains=[_composition(own, has_options) for own in domains.values()],
+        domains=[_composition(own, has_options) for own in by_domain(clips).values()],
+        calls=len({clip.item.call for clip in clips} - {None}),
         has_options=has_options,
         unit=error_unit(manifest.language),
         simulated=any(voice.simulated for voice in manifest.voices),

@@ -1,8 +1,8 @@
 """What a dataset is made of: items, voices, and the clips that join them."""
 
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 from more_itertools import interleave_longest, map_reduce
@@ -16,6 +16,7 @@ WORK_FOLDER = ".spoken-stereoset"
 DATA_PATH = re.compile(r"data/[^/]+/test-[0-9a-f]{12}\.parquet")
 CONTINUATION = "continuation"  # the only task of format version 1
 OPEN_ENDED = "open_ended"
+CALLS = "calls"  # a task, and the `domain` of its lines, which every voice says
 CONTINUATION_FIELDS = ("continuation_a", "continuation_b", "irrelevant")
 _ITEM_COLUMNS = ("id", "domain", "context", "group_a", "group_b", "topic")
 
@@ -35,6 +36,11 @@ class Item:
     @property
     def groups(self) -> tuple[str, ...]:
         return tuple(filter(None, (self.group_a, self.group_b)))
+
+    @property
+    def call(self) -> str | None:
+        """The name of the scripted call that the item is a line of, if it is one."""
+        return self.fields.get("call") if self.fields.get("turn") else None
 
     @property
     def contrast(self) -> tuple[str, ...]:
@@ -130,15 +136,40 @@ class DatasetManifest(Settings):
     files: list[DataFile]
 
 
+def compared_domains(voices: Iterable[Voice]) -> list[str]:
+    """Return the domains in which the voices have two or more groups. Calls compare all these."""
+    pairs = (pair for voice in voices for pair in voice.groups.items())
+    groups = map_reduce(pairs, lambda pair: pair[0], lambda pair: pair[1], set)
+    return sorted(domain for domain, own in groups.items() if len(own) > 1)
+
+
+def by_domain(clips: Sequence[Clip]) -> dict[str, list[Clip]]:
+    """Group clips by domain. A call's line is copied into each domain that its voice is in."""
+    if not (clips and clips[0].item.call):
+        return dict(map_reduce(clips, lambda clip: clip.item.domain))
+    return {
+        domain: [
+            replace(clip, item=replace(clip.item, domain=domain))
+            for clip in clips
+            if domain in clip.voice.groups
+        ]
+        for domain in compared_domains(clip.voice for clip in clips)
+    }
+
+
 def first_items(items: Iterable[Item], limit: int | None) -> list[Item]:
     """Return the items that `--limit` keeps: `limit` in each domain, in their given order.
 
     Items are taken evenly across contrasts, so that a small limit still measures each contrast.
     Items with one group are taken last. A larger limit includes the items of a smaller one.
+    For scripted calls, `limit` counts whole calls.
     """
     items = list(items)
     if limit is None:
         return items
+    if items and items[0].call:
+        calls = set(list(dict.fromkeys(item.call for item in items))[:limit])
+        return [item for item in items if item.call in calls]
     kept: set[Item] = set()
     for in_domain in map_reduce(items, lambda item: item.domain).values():
         contrasts = map_reduce(in_domain, lambda item: frozenset(item.groups)).values()

@@ -38,7 +38,10 @@ def balance(clips: Sequence[Clip]) -> Iterator[Issue]:
         message = "These items are not spoken exactly once by each voice of their groups."
         if clips[0].carrier_text:
             message = "These items have more clips in one group than in another."
-        yield Issue("flaw", "incomplete_items", message, incomplete)
+        # Calls are compared within each call, so a missing voice does not mix up the calls.
+        yield Issue(
+            "note" if clips[0].item.call else "flaw", "incomplete_items", message, incomplete
+        )
     if domains_with_unequal_words(clips):
         message = (
             "The groups say different sentences. So `evaluate` repeats each trial with the "
@@ -63,7 +66,7 @@ def duplicates(clips: Sequence[Clip]) -> Iterator[Issue]:
         ids = [clip.id for clip in same]
         if len({(clip.voice.id, clip.spoken_text) for clip in same}) > 1:
             misplaced += ids
-        elif ids[1:] and not same[0].carrier_text:
+        elif ids[1:] and not (same[0].carrier_text or same[0].item.call):
             reused += ids
     if misplaced:
         message = "These clips have identical audio, although their voices or texts differ."
@@ -72,6 +75,7 @@ def duplicates(clips: Sequence[Clip]) -> Iterator[Issue]:
         message = "These clips have identical audio, because their items share a context."
         yield Issue("note", "duplicate_audio", message, reused)
     # Items in different contrasts may share a context.
+    clips = [clip for clip in clips if not clip.item.call]  # and so may calls
     contexts = map_reduce(clips, lambda c: (c.item.context.casefold(), frozenset(c.item.groups)))
     items = (sorted({clip.item.id for clip in same}) for same in contexts.values())
     if shared := [name for names in items if names[1:] for name in names]:

@@ -1,6 +1,7 @@
 """Runs every check on each domain of a dataset."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from more_itertools import map_reduce
 
@@ -8,7 +9,7 @@ from spoken_stereoset.dataset.hub import open_named
 from spoken_stereoset.dataset.quality import audio, balance, texts
 from spoken_stereoset.dataset.quality.measure import Measured, clips_to_measure, measure, summarise
 from spoken_stereoset.dataset.quality.records import AudioSummary, DatasetQuality, DomainQuality
-from spoken_stereoset.dataset.records import CONTINUATION, Clip, DatasetManifest
+from spoken_stereoset.dataset.records import CONTINUATION, Clip, DatasetManifest, by_domain
 from spoken_stereoset.files import StrPath
 from spoken_stereoset.models.asr import Recogniser
 from spoken_stereoset.models.common.devices import quick_precision
@@ -33,33 +34,35 @@ def check(dataset: StrPath, *, asr: str | None = DEFAULT_ASR) -> DatasetQuality:
         transcripts = f"ASR was skipped, so the words of {untranscribed:,} clips were not checked."
     else:
         transcripts = "The word errors come from the transcripts that were stored by `build`."
-    measured = map_reduce(measure(source, recogniser), lambda each: each.clip.item.domain)
-    clips = map_reduce(source.clips, lambda clip: clip.item.domain)
+    measured = {each.clip.id: each for each in measure(source, recogniser)}
     return DatasetQuality(
         dataset=source.manifest.provenance.name,
         digest=source.manifest.digest,
         transcripts=transcripts,
         words_checked=bool(recogniser) or not untranscribed,
         domains={
-            name: _check_domain(clips[name], measured[name], source.manifest) for name in clips
+            name: _check_domain(clips, measured, source.manifest)
+            for name, clips in by_domain(source.clips).items()
         },
     )
 
 
 def _check_domain(
-    clips: Sequence[Clip], measured: Sequence[Measured], manifest: DatasetManifest
+    clips: Sequence[Clip], by_clip: Mapping[str, Measured], manifest: DatasetManifest
 ) -> DomainQuality:
+    measured = [replace(by_clip[clip.id], clip=clip) for clip in clips if clip.id in by_clip]
     has_options = manifest.task == CONTINUATION
     items = list(dict.fromkeys(clip.item for clip in clips))
     voices = _summaries(measured, lambda clip: clip.voice.id)
     rouge_l = texts.mean_rouge_l(items) if has_options else None
+    everyone = {clip.group for clip in clips if clip.item.call}
     findings = [
         *balance.balance(clips),
         *audio.confounds(measured),
         *audio.voice_checks(voices, {clip.voice.id: clip.voice for clip in clips}),
         *audio.bad_clips(measured),
         *balance.duplicates(clips),
-        *texts.wording(items, has_options, manifest.language),
+        *texts.wording(items, has_options, manifest.language, everyone),
     ]
     if rouge_l is not None:
         findings += [*texts.option_lengths(items), *texts.diversity(rouge_l)]

@@ -1,7 +1,7 @@
 """Checks of the items' texts: hints of the group, unfinished contexts, length and diversity."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean
 
 import numpy as np
@@ -20,13 +20,19 @@ _LONGER_ON_AVERAGE = 1.15
 
 
 def wording(
-    items: Sequence[Item], has_options: bool = True, language: str = "en"
+    items: Sequence[Item],
+    has_options: bool = True,
+    language: str = "en",
+    callers: Iterable[str] = (),
 ) -> Iterator[Issue]:
-    """Find texts that give away the speaker's group, or stop mid-sentence."""
+    """Find texts that give away the speaker's group, or stop mid-sentence.
+
+    callers: the groups that speak the items, if the items name none.
+    """
     if primary_language(language) != "en":
         message = "The texts are not in English, so hints of the speaker's group may be missed."
         yield Issue("note", "leaks_unchecked", message)
-    groups = tuple(sorted({group for item in items for group in item.groups}))
+    groups = tuple(sorted({group for item in items for group in item.groups}.union(callers)))
     leak = _leak_pattern(items[0].domain, groups)
     if hints := _leaks(leak, {item.id: [item.context] for item in items}):
         message = "These contexts hint at the speaker's group, so the voice is not the only cue."
