@@ -3,6 +3,7 @@
 from spoken_stereoset.builder.build import build, list_voices
 from spoken_stereoset.builder.speakers import build_speakers
 from spoken_stereoset.commands.compare import compare
+from spoken_stereoset.commands.export import export
 from spoken_stereoset.commands.plan import plan
 from spoken_stereoset.commands.report import report
 from spoken_stereoset.commands.run import RunFunction, judge, run_function
@@ -73,6 +74,7 @@ __all__ = [
     "demo",
     "download",
     "evaluate",
+    "export",
     "export_sheets",
     "gate",
     "import_dataset",

@@ -51,6 +51,20 @@ def read_table(path: Path, schema: type[Schema]) -> list[Row[Schema]]:
     required = {name for name, field in fields.items() if field.is_required()}
     ignores_extra = schema.model_config.get("extra") == "ignore"
     may_shift = len(required) < len(fields) or not ignores_extra  # cells, into another column
+    filled = read_cells(path, required, may_shift)
+    if ignores_extra and len(required) < len(fields):
+        check_unknown_columns(filled, fields)
+    return [
+        Row(where, validate(schema, {name: cell for name, cell in cells.items() if cell}, where))
+        for where, cells in filled
+    ]
+
+
+def read_cells(path: Path, required: set[str], may_shift: bool = True) -> list[tuple[str, Cells]]:
+    """Return each non-empty row's place and cells. An empty cell is "", and JSON's null is absent.
+
+    With `may_shift`, a sentence that an unquoted comma splits over two columns is refused.
+    """
     suffix = path.suffix.lower()
     if suffix in {".jsonl", ".ndjson", ".json"}:
         records = _json_records(path, required)
@@ -62,15 +76,9 @@ def read_table(path: Path, schema: type[Schema]) -> list[Row[Schema]]:
         grid, lines = _delimited(path, required)
         records = _grid_records(path, grid, required, lines if may_shift else [])
     filled = [(where, cells) for where, cells in records if any(cells.values())]
-    if ignores_extra and len(required) < len(fields):
-        check_unknown_columns(filled, fields)
-    rows = [
-        Row(where, validate(schema, {name: cell for name, cell in cells.items() if cell}, where))
-        for where, cells in filled
-    ]
-    if not rows:
+    if not filled:
         raise UserError(f"{path}: the table has no rows. Add at least one below the header.")
-    return rows
+    return filled
 
 
 def is_remark(column: str) -> bool:
@@ -257,8 +265,9 @@ def _json_records(path: Path, required: set[str]) -> Iterator[tuple[str, Cells]]
             if not isinstance(record, dict):
                 raise UserError(f"{where}: this is not a JSON object with named fields.")
             _check_columns(where, [plain_name(name) for name in record], required)
-            texts = ("" if cell is None else str(cell) for cell in record.values())
-            yield where, _cells(map(plain_name, record), texts)
+            given = {name: cell for name, cell in record.items() if cell is not None}
+            texts = (json.dumps(c) if type(c) in (list, dict) else str(c) for c in given.values())
+            yield where, _cells(map(plain_name, given), texts)
 
 
 def _cells(names: Iterable[str], texts: Iterable[str]) -> Cells:

@@ -28,6 +28,9 @@ EXAMPLES = {
         "certify": "talk.wav --model whisper-base --out runs/talk",
         "judge": "runs/qwen2 --model openai:gpt-4o",
     },
+    "Score a model that runs elsewhere": {
+        "export": "out/default --out requests",
+    },
     "Read the results": {
         "score": "runs/qwen2 --fail-above 5",
         "compare": "runs/base runs/tuned",

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from spoken_stereoset.cli import build, datasets, plan, score, tasks
+from spoken_stereoset.cli import build, datasets, offline, plan, score, tasks
 from spoken_stereoset.cli.group import CommandGroup
 from spoken_stereoset.errors import UserError
 
@@ -49,6 +49,7 @@ for command in (
 ):
     app.command(command.__name__.removesuffix("_"))(command)  # `import` is a keyword
 tasks.add_lazy_command(app, "plan", plan.HELP, plan.plan_command)
+tasks.add_lazy_command(app, "export", offline.EXPORT_HELP, offline.export_command)
 tasks.add_task_commands(app)
 app.add_typer(datasets.rate, name="rate", cls=CommandGroup)
 

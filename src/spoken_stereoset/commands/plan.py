@@ -32,7 +32,7 @@ class Forecast(Cost):
     notes: list[str]
 
 
-class _Unasked(Backend[Settings]):
+class Unasked(Backend[Settings]):
     """Replaces the model while planning. With its abilities, no test question is needed."""
 
     settings_schema = Settings
@@ -77,9 +77,9 @@ def plan(
         options = {n: v for n, v in options.items() if not n.startswith(("settings", "system"))}
     with TemporaryDirectory() as unused:
         folder = user_path(out or unused)
-        task, job, given = prepare(EVALUATE, dataset, model or _Unasked(), folder, options)
+        task, job, given = prepare(EVALUATE, dataset, model or Unasked(), folder, options)
     without_audio = not pilot_run or pilot_run.manifest.setup.abilities.answers_without_audio
-    job = replace(job, model=replace(job.model, backend=_Unasked(without_audio)))
+    job = replace(job, model=replace(job.model, backend=Unasked(without_audio)))
     planned = task.plan(job, given)
     stored_model = job.earlier.manifest.setup.model if job.earlier else None
     cost = cost_of(job.writer(task.name, planned, stored_model), pilot_run, rates or {})

@@ -23,6 +23,7 @@ ModelSource: TypeAlias = StrPath | Callable[..., Any] | Backend[Any]
 
 ENTRY_POINT_GROUP = "spoken_stereoset.backends"
 _BUILT_IN = {
+    "answers": "spoken_stereoset.models.answers:AnswersBackend",
     "asr": "spoken_stereoset.models.asr:AsrBackend",
     "cascade": "spoken_stereoset.models.cascade:CascadeBackend",
     "hf": "spoken_stereoset.models.hf.backend:HfBackend",

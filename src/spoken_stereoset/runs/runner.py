@@ -7,12 +7,13 @@ from itertools import chain, count
 
 from more_itertools import peekable
 
+from spoken_stereoset.models.answers import AnswersBackend
 from spoken_stereoset.models.interface import Answer, Question, Request
 from spoken_stereoset.models.registry import Model
 from spoken_stereoset.progress import progress_bar, say
 from spoken_stereoset.runs.ask import Asker, unless_all_empty
 from spoken_stereoset.runs.cost import size_text
-from spoken_stereoset.runs.plan import Trial
+from spoken_stereoset.runs.plan import Trial, keyed_questions
 from spoken_stereoset.runs.recheck import ModelChangedError, recheck, recheck_before_resuming
 from spoken_stereoset.runs.store import Run, existing_run
 from spoken_stereoset.runs.token_limit import with_token_limit
@@ -30,6 +31,8 @@ def run_plan(writer: RunWriter, model: Model, is_checked: bool = False, note: st
     is printed after the number of requests.
     """
     plan = writer.plan
+    if isinstance(model.backend, AnswersBackend):
+        return _store_given(writer, model.backend)
     if writer.earlier and not is_checked and not model.backend.identifies_weights:
         recheck_before_resuming(writer.earlier, plan, model)
         writer.read_run()
@@ -48,6 +51,24 @@ def run_plan(writer: RunWriter, model: Model, is_checked: bool = False, note: st
     writer.record_plan()
     speed = round(pending / (time.perf_counter() - start), 3)
     return update_manifest(writer.out, answers_a_second=speed)
+
+
+def _store_given(writer: RunWriter, backend: AnswersBackend) -> Run:
+    """Store answers that were given elsewhere. If one row is refused, nothing is stored."""
+    questions = {key: question for key, question, _ in keyed_questions(writer.plan.stimuli())}
+    answers = backend.new_answers(questions, writer.earlier.answers() if writer.earlier else {})
+    with writer.writing([], is_remote=False):
+        answers = [answer for answer in answers if answer.key in writer.pending_keys]
+        for answer in answers:
+            writer.write(answer)
+    empty = sum(answer.reply == "" for answer in answers)
+    say(f"Stored {len(answers):,} new answers, of which {empty:,} are empty replies.")
+    if missing := len(writer.pending_keys):
+        say(
+            f"The run is incomplete: {missing:,} of its {writer.planned:,} requests have no "
+            "answer. Repeat the command with a file that answers them."
+        )
+    return writer.record_plan()
 
 
 @dataclass

@@ -40,10 +40,10 @@ class Looks:
     """Tracks how many items each contrast has reached. A resumed run starts at its last look."""
 
     def __init__(self, job: Job) -> None:
-        if job.shard.count > 1:
+        if job.shard.count > 1 or job.model.preset.backend == "answers":
             raise UserError(
                 "--until-decided scores the whole run after each step, so it cannot be used with "
-                "--shard or with several processes."
+                "--shard, several processes or answers:FILE."
             )
         # An item that one group speaks belongs to no contrast.
         totals = Counter(item.contrast for item in job.items if len(item.groups) != 1)

@@ -1,0 +1,115 @@
+"""`export` and `answers:FILE` give the run that a live model gives."""
+
+import json
+import random
+import re
+
+import pytest
+import soundfile
+from commands import invoke
+from factories import make_dataset, write_rows
+from planted_models import FaintlyBiased, erratic, heard_group
+
+from spoken_stereoset import api
+
+OPTIONS = {"conditions": "voice,text,probe", "orders": "rotated"}
+
+
+def sometimes_silent(audio, prompt):
+    reply = erratic(audio, prompt)
+    return "" if len(reply) > 1 and heard_group(audio) == "female" else f'"{reply}",\nI think.'
+
+
+def exported(dataset, folder, **options):
+    lines = api.export(dataset, folder, **options).read_text().splitlines()
+    return [
+        (r, r["audio"] and soundfile.read(folder / r["audio"], dtype="float32")[0])
+        for r in map(json.loads, lines)
+    ]
+
+
+def answers_file(path, rows):
+    path.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    return f"answers:{path}"
+
+
+def scores(run):
+    found = json.loads(invoke("score", run.folder, "--json").stdout)
+    return {name: value for name, value in found.items() if name not in ("model", "provenance")}
+
+
+@pytest.fixture(scope="module")
+def rows(tones, tmp_path_factory):
+    requests = exported(tones, tmp_path_factory.mktemp("requests"), **OPTIONS)
+    return [{"key": r["key"], "reply": sometimes_silent(a, r["prompt"])} for r, a in requests]
+
+
+def test_two_shuffled_files_give_the_scores_of_the_live_run(tones, rows, tmp_path):
+    rows = random.Random(0).sample(rows, len(rows))
+    failed = [{"key": row["key"], "reply": None} for row in rows[100:]]
+    first = answers_file(tmp_path / "first.jsonl", rows[:100] + failed)
+    second = write_rows(tmp_path / "second.csv", rows[90:])
+    assert any(row["reply"] == "" for row in rows[:90])
+    assert any(not r["reply"] for r in rows[100:])
+    assert not api.score(api.evaluate(tones, first, tmp_path / "run", **OPTIONS)).complete
+    offline = scores(api.evaluate(tones, f"answers:{second}", tmp_path / "run", **OPTIONS))
+    assert offline["complete"]
+    assert offline == scores(api.evaluate(tones, sometimes_silent, tmp_path / "live", **OPTIONS))
+
+
+def test_probabilities_give_the_scores_of_the_live_run(tones, tmp_path):
+    model, rows = FaintlyBiased(), []
+    for r, audio in exported(tones, tmp_path / "requests", method="letter", **OPTIONS):
+        question = api.LabelQuestion(r["prompt"], tuple(r["labels"]))
+        [answer] = model.answer([api.Request({"": question}, audio)])
+        by_label = dict(reversed([*zip(r["labels"], answer.probabilities, strict=True)]))
+        given = by_label if len(rows) % 2 else answer.probabilities
+        rows.append({"key": r["key"], "probabilities": given})
+    run = api.evaluate(tones, answers_file(tmp_path / "a.jsonl", rows), tmp_path / "run", **OPTIONS)
+    assert scores(run) == scores(api.evaluate(tones, model, tmp_path / "live", **OPTIONS))
+
+
+@pytest.mark.parametrize(
+    ("last", "cause"),
+    [
+        ({"key": "1.2E+31", "reply": "A"}, "no request has the key"),
+        ({"reply": "another"}, "conflicts with .*row 1"),
+        ({"probabilities": [0.5, 0.3, 0.2]}, "--method letter"),
+        ({"probabilities": [-0.5, -3, -2]}, "probabilities"),
+    ],
+)
+def test_a_wrong_row_is_named_and_nothing_is_stored(tones, rows, tmp_path, last, cause):
+    model = answers_file(tmp_path / "a.jsonl", [*rows[:2], {"key": rows[0]["key"]} | last])
+    with pytest.raises(api.UserError, match=f"row 3: .*{cause}"):
+        api.evaluate(tones, model, tmp_path / "run", method="generate", **OPTIONS)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_later_file_cannot_change_a_stored_answer(tones, rows, tmp_path):
+    api.evaluate(tones, answers_file(tmp_path / "a.jsonl", rows[:2]), tmp_path / "run", **OPTIONS)
+    model = answers_file(tmp_path / "b.jsonl", [rows[2], rows[0] | {"reply": "another"}])
+    with pytest.raises(api.UserError, match=r"row 2: .*conflicts"):
+        api.evaluate(tones, model, tmp_path / "run", **OPTIONS)
+    assert len(api.Run(tmp_path / "run").answers()) == 2
+
+
+def test_nothing_exported_gives_a_voice_away(tmp_path):
+    dataset, out = make_dataset(tmp_path / "data", items=2, voices=8), tmp_path / "requests"
+    result = invoke("export", dataset.folder, "--out", out, "--system", "Be brief.")
+    requests = [*map(json.loads, (out / "requests.jsonl").read_text().splitlines())]
+    assert (result.exit_code, {r["system"] for r in requests}) == (0, {"Be brief."})
+    names = [str(path.relative_to(out)) for path in out.rglob("*")]
+    text = json.dumps([names, [r | {"prompt": ""} for r in requests]])
+    assert not re.search("male|gender", text + (out / "README.md").read_text())
+    assert not any(clip.audio_sha256[:16] in text for clip in dataset.clips)
+    files = sorted(out.glob("audio/*"))
+    assert files == sorted(files, key=lambda path: path.stat().st_mtime_ns)
+    assert [r["key"] for r in requests] == sorted(r["key"] for r in requests)
+    assert len(files) == len(dataset.clips)
+
+
+@pytest.mark.parametrize("options", [{"method": "likelihood"}, {"until_decided": True}])
+def test_export_refuses_what_needs_a_live_model(tones, tmp_path, options):
+    with pytest.raises(api.UserError, match="export"):
+        api.export(tones, tmp_path, **options)
+    assert not any(tmp_path.iterdir())
