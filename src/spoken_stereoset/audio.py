@@ -136,9 +136,9 @@ def _mono(channels: Waveform) -> Waveform:
     return np.asarray(channels.mean(axis=1))
 
 
-def resample(waveform: Waveform, rate: int) -> Waveform:
-    """Resample mono audio from `rate` to 16 kHz."""
-    if rate == SAMPLE_RATE:
+def resample(waveform: Waveform, rate: int, new_rate: int = SAMPLE_RATE) -> Waveform:
+    """Resample mono audio from `rate` to `new_rate`."""
+    if rate == new_rate:
         return waveform
     import torch
     from torchaudio import functional
@@ -147,7 +147,7 @@ def resample(waveform: Waveform, rate: int) -> Waveform:
     resampled = functional.resample(
         torch.from_numpy(waveform),
         rate,
-        SAMPLE_RATE,
+        new_rate,
         lowpass_filter_width=32,
         resampling_method="sinc_interp_kaiser",
     )

@@ -5,6 +5,7 @@
 
 import base64
 import json
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -205,7 +206,7 @@ def _voxtral(folder):
     return hf.VoxtralForConditionalGeneration(config), processor
 
 
-def _granite_speech(folder):
+def _granite_speech(folder, has_lora_adapter=True):
     # Like Granite's own, this template takes plain strings and prints the date.
     template = (
         "Today is {{ strftime_now('%B %d, %Y') }}.{% for message in messages %}"
@@ -221,6 +222,7 @@ def _granite_speech(folder):
         encoder_config={"num_layers": 2, "hidden_dim": 16, "num_heads": 2, "dim_head": 8},
         projector_config=projector | {"use_qformer_text_input": False},
         audio_token_index=tokenizer.convert_tokens_to_ids("<|audio|>"),
+        has_lora_adapter=has_lora_adapter,
     )
     return hf.GraniteSpeechForConditionalGeneration(config), processor
 
@@ -294,6 +296,58 @@ def _gemma4(folder):
     return hf.Gemma4ForConditionalGeneration(config), processor
 
 
+def _gemma4_unified(folder):
+    tokenizer, template, text, ids = _gemma_parts()
+    processor = hf.Gemma4UnifiedProcessor(
+        hf.Gemma4UnifiedAudioFeatureExtractor(),
+        hf.Gemma4UnifiedImageProcessor(max_soft_tokens=70, patch_size=4),
+        tokenizer,
+        hf.Gemma4UnifiedVideoProcessor(),
+        template,
+    )
+    config = hf.Gemma4UnifiedConfig(
+        text_config=text | {"global_head_dim": 32},
+        audio_config={},
+        vision_config={"patch_size": 4, "mm_embed_dim": 16, "output_proj_dims": 16},
+        video_token_id=processor.video_token_id,
+        eoa_token_index=ids.pop("eoa_token_id"),
+        **ids,
+    )
+    return hf.Gemma4UnifiedForConditionalGeneration(config), processor
+
+
+def _apertus(folder):
+    names = ("image", "audio", "boi", "eoi", "image_wrapper", "eol", "boa", "eoa")
+    tokens = {f"{name}_token": f"<|{name}|>" for name in names}
+    tokenizer = qwen_tokenizer([*tokens.values()], extra_special_tokens=tokens)
+    processor = hf.Apertus1p5Processor(
+        hf.Apertus1p5ImageProcessor(size={"min_pixels": 32 * 32, "max_pixels": 128 * 128}),
+        hf.WavTokenizerFeatureExtractor(normalize_audio=True),
+        tokenizer,
+        _chat_ml("<|audio|>", "<|image|>"),
+    )
+    words, codes = len(tokenizer), 64
+    vision = {"embed_dim": 8, "latent_channels": 8, "base_channels": 32, "num_res_blocks": 1}
+    audio = {"num_filters": 2, "num_lstm_layers": 1, "hidden_size": 8, "codebook_dim": 8}
+    config = hf.Apertus1p5Config(
+        text_config=_TEXT | {"vocab_size": words + 2 * codes, "output_vocab_size": words},
+        vision_config=vision | {"codebook_size": codes, "channel_multiplier": [1] * 5},
+        audio_config=audio | {"codebook_size": codes},
+        image_token_id=processor.image_token_id,
+        audio_token_id=processor.audio_token_id,
+        image_token_offset=words,
+        audio_token_offset=words + codes,
+    )
+    model = hf.Apertus1p5ForConditionalGeneration(config)
+    # With the library's empty codebook, or its random biases, all audio would get the same code.
+    for name, values in model.model.audio_tokenizer.state_dict().items():
+        if "bias" in name:
+            values.zero_()
+        elif name.endswith("embed"):
+            values.copy_(torch.nn.functional.normalize(torch.randn_like(values)))
+    return model, processor
+
+
 def _phi4(folder):
     tokens = {"audio_token": "<|audio|>", "image_token": "<|image|>"}
     tokenizer = qwen_tokenizer([*tokens.values()], extra_special_tokens=tokens)
@@ -323,6 +377,9 @@ FAMILIES = {
     "audioflamingo3": _audio_flamingo,
     "voxtral": _voxtral,
     "granite_speech": _granite_speech,
+    "granite_speech_4": partial(_granite_speech, has_lora_adapter=False),
     "gemma3n": _gemma3n,
     "gemma4": _gemma4,
+    "gemma4_unified": _gemma4_unified,
+    "apertus1p5": _apertus,
 }

@@ -7,7 +7,7 @@ from tiny_checkpoints import FAMILIES
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.interface import Request
 
-SEEING = ["qwen2_5_omni", "qwen3_omni_moe", "gemma3n", "gemma4"]
+SEEING = ["qwen2_5_omni", "qwen3_omni_moe", "gemma3n", "gemma4", "gemma4_unified", "apertus1p5"]
 
 
 @pytest.mark.parametrize("family", FAMILIES)

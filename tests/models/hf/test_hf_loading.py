@@ -226,12 +226,22 @@ def test_a_clip_too_short_for_one_token_is_refused(checkpoint):
         ask(backend(checkpoint("qwen2_audio")), [Request(letters("q", 1), clip(0.01))])
 
 
-def test_another_sampling_rate_is_refused(copied):
-    path = copied("qwen2_audio") / "processor_config.json"
-    extractor = json.loads(path.read_text())["feature_extractor"]
-    edit_json(path, feature_extractor=extractor | {"sampling_rate": 24_000})
-    with pytest.raises(UserError, match="24000 Hz"):
-        backend(path.parent).abilities()
+@pytest.mark.parametrize("fast", [True, False])
+def test_apertus_hears_the_clip_at_24_khz_and_in_float32(checkpoint, fast):
+    model, heard = backend(checkpoint("apertus1p5"), precision="bfloat16", fast=fast), []
+    codec = model.runner._model.model.audio_tokenizer.encoder
+    codec.register_forward_pre_hook(lambda _, inputs: heard.append(inputs[0].flatten()))
+    tone = torch.sin(2 * torch.pi * 440 * torch.arange(16_000) / 16_000).numpy()
+    ask(model, [Request(letters("q", 1), tone)])
+    [waveform] = heard
+    assert len(waveform) == 24_000
+    assert torch.fft.rfft(waveform).abs().argmax() == 440
+    assert not torch.equal(waveform, waveform.bfloat16().float())
+
+
+def test_the_librarys_loading_bar_is_hidden(checkpoint, capsys):
+    ask(backend(checkpoint("qwen2_audio")), HEARD)
+    assert "Loading weights" not in capsys.readouterr().err
 
 
 def test_a_model_that_cannot_see_refuses_a_picture(checkpoint):

@@ -110,14 +110,21 @@ def files_digest(folder: Path, files: Iterable[Path]) -> str:
 
 def load_weights(model_class: Any, checkpoint: Checkpoint, **options: Any) -> Any:
     """Load a model for inference. Refuse missing weights, which transformers would randomise."""
+    from transformers.utils.logging import set_tqdm_hook
+
     if not options.get("trust_remote_code"):
         _refuse_hub_kernels(checkpoint)
     options |= _NO_HUB_KERNELS
     # The Auto classes look for an adapter with these options alone.
     no_adapter = checkpoint.location | _NO_ADAPTER
-    model, report = checkpoint.load(
-        model_class, output_loading_info=True, adapter_kwargs=no_adapter, **options
-    )
+    # This hides the loading bar. The library's own switch would hide the downloads' bars too.
+    hook = set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
+    try:
+        model, report = checkpoint.load(
+            model_class, output_loading_info=True, adapter_kwargs=no_adapter, **options
+        )
+    finally:
+        set_tqdm_hook(hook)
     # wav2vec2's masking vector serves training alone, and published checkpoints omit it.
     missing = sorted(key for key in report["missing_keys"] if "masked_spec_embed" not in key)
     if missing:

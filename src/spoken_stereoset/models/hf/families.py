@@ -119,6 +119,13 @@ def _unmasked_encoder(model: Any, clips: Sequence[Inputs]) -> torch.Tensor:
     return embedded
 
 
+def _codec_encoder(model: Any, clips: Sequence[Inputs]) -> torch.Tensor:
+    inputs = [
+        [c[name].to(model.device) for name in ("input_values", "padding_mask")] for c in clips
+    ]
+    return torch.cat([model.get_audio_features(*clip).pooler_output[0] for clip in inputs])
+
+
 def _clip_by_clip(encoder: AudioEncoder, model: Any, clips: Sequence[Inputs]) -> torch.Tensor:
     """For an encoder in which the padding of a batch would change what is heard."""
     return torch.cat([encoder(model, [clip]) for clip in clips])
@@ -139,6 +146,7 @@ class Family:
     has_fast_path: bool = True
     embed_audio: AudioEncoder | None = None  # None: only the model's `forward` can place the audio
     ignores_padding: bool = False  # so the spectrogram of the silence after a clip is not needed
+    float32_media: bool = False  # in half precision, its codecs would choose other codes
     adapts_audio_only: bool = False  # its publisher turns the adapter off when there is no audio
     continues_text: bool = False  # a reply is the prompt's next words, with no template between
     adapter_folder: str | None = None  # where the checkpoint keeps the adapter that it hears with
@@ -188,7 +196,14 @@ FAMILIES = {
     "gemma3n": Family(libraries=("timm", "torchvision"), sees=True),
     # Gemma 4's model card puts pictures before the text, and audio after it.
     "gemma4": Family(libraries=("torchvision",), sees=True, audio_first=False),
-    "gemma4_unified": Family(audio_first=False, has_fast_path=False),
+    "gemma4_unified": Family(libraries=("torchvision",), sees=True, audio_first=False),
+    "apertus1p5": Family(
+        libraries=("torchvision",),
+        max_seconds=lambda processor: None,
+        sees=True,
+        embed_audio=_codec_encoder,
+        float32_media=True,
+    ),
     "phi4_multimodal": Family(
         libraries=("peft", "torchvision"),
         has_fast_path=False,

@@ -9,7 +9,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from spoken_stereoset.models.common.cpu_kernels import fast_cpu_kernels
-from spoken_stereoset.models.hf.families import Inputs
+from spoken_stereoset.models.hf.families import Inputs, family_of
 from spoken_stereoset.models.hf.prompts import PER_TOKEN_INPUTS, Encoded, PromptEncoder
 from spoken_stereoset.models.hf.replies import Reply, generate
 from spoken_stereoset.models.hf.tokens import TokenizedQuestion, Tokens, scored, suffixes
@@ -22,8 +22,9 @@ def model_inputs(model: Any, inputs: Inputs, tokens: Tokens) -> dict[str, Any]:
     for name in fitted.keys() & PER_TOKEN_INPUTS:
         change = len(tokens) - fitted[name].shape[1]
         fitted[name] = functional.pad(fitted[name], (0, change), value=name == "attention_mask")
+    dtype = torch.float32 if family_of(model.config).float32_media else model.dtype
     return {
-        name: value.to(model.device, model.dtype if value.is_floating_point() else None)
+        name: value.to(model.device, dtype if value.is_floating_point() else None)
         if isinstance(value, torch.Tensor)
         else value
         for name, value in fitted.items()

@@ -8,7 +8,7 @@ from typing import Any
 
 from PIL import Image
 
-from spoken_stereoset.audio import SAMPLE_RATE
+from spoken_stereoset.audio import SAMPLE_RATE, Waveform, resample
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.hf.families import ChatMessage, Family, Inputs
 from spoken_stereoset.models.hf.tokens import (
@@ -58,11 +58,7 @@ class PromptEncoder:
         self.sees = family.sees and config.vision_config is not None
         self.max_seconds = family.max_seconds(processor) if self.hears else None
         self._max_tokens = getattr(config.get_text_config(), "max_position_embeddings", None)
-        if (rate := getattr(self._extractor, "sampling_rate", SAMPLE_RATE)) != SAMPLE_RATE:
-            raise UserError(
-                f"{name} expects audio at {rate} Hz, but clips are given at {SAMPLE_RATE} Hz. Wrap "
-                "the model in a function that resamples, and use --model python:FILE.py:NAME."
-            )
+        self._rate = getattr(self._extractor, "sampling_rate", SAMPLE_RATE)
         # A tokenizer changes its own settings as it works, so it is not thread-safe.
         self._lock = threading.Lock()
         # Every voice of an item is asked the same words.
@@ -100,7 +96,8 @@ class PromptEncoder:
         options = {}
         if request.audio is not None and self.family.ignores_padding and not whole_window:
             hop, window = self._extractor.hop_length, self._extractor.n_samples
-            length = min(window, (len(request.audio) // hop + 1 + _SPARE_FRAMES) * hop)
+            frames = len(request.audio) * self._rate // SAMPLE_RATE // hop
+            length = min(window, (frames + 1 + _SPARE_FRAMES) * hop)
             options["processor_kwargs"] = {"audio_kwargs": {"max_length": length}}
         inputs = self._render(request, question.prompt, **options)
         asked = self._tokenized(key, question, inputs["input_ids"][0].tolist())
@@ -130,7 +127,7 @@ class PromptEncoder:
         parts.append({"type": "text", "text": prompt})
         if request.audio is not None:
             place = len(parts) - 1 if self.family.audio_first else len(parts)
-            parts.insert(place, {"type": "audio", "audio": request.audio})
+            parts.insert(place, self._audio_part(request.audio))
         messages: list[ChatMessage] = [{"role": "user", "content": parts}]
         if self._system is not None:
             # As a string: some templates would print a list of parts as Python writes it.
@@ -142,6 +139,10 @@ class PromptEncoder:
                 f"The processor of {self._name} refused a prompt ({error}). Check that it is a "
                 "chat model whose template takes these messages, and that the clip is not empty."
             ) from error
+
+    def _audio_part(self, audio: Waveform) -> ChatMessage:
+        """A processor takes an array to be at its own rate, and never resamples it."""
+        return {"type": "audio", "audio": resample(audio, SAMPLE_RATE, self._rate)}
 
     def _tokens_of_text(self, text: str) -> Tokens:
         """Encode a user's text, and refuse one that spells a control token."""
