@@ -2,6 +2,7 @@ backend: openai
 description: One of Google's Gemini models. The clips are sent to Google, and requests are billed.
 needs: GEMINI_API_KEY in the environment, and --set model=NAME. See docs/models.md.
 max_new_tokens: 8192  # its thinking counts against the limit
+paid: true
 orders: rotated
 settings:
   base_url: https://generativelanguage.googleapis.com/v1beta/openai/

@@ -9,6 +9,14 @@ settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def unwritable_speech_cache():
+    """Each build then keeps its own clips, so no test is handed the speech of another."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("spoken_stereoset.builder.synthesis.cache_root", lambda: Path(os.devnull))
+        yield
+
+
 @pytest.fixture(scope="session")
 def release_sample():
     """The sample of the authors' release, in its own layout."""

@@ -2,6 +2,7 @@
 
 from spoken_stereoset.builder.build import build, list_voices
 from spoken_stereoset.builder.speakers import build_speakers
+from spoken_stereoset.commands.audit.command import audit
 from spoken_stereoset.commands.compare import compare
 from spoken_stereoset.commands.export import export
 from spoken_stereoset.commands.plan import plan
@@ -65,6 +66,7 @@ __all__ = [
     "Settings",
     "ToolCall",
     "UserError",
+    "audit",
     "build",
     "build_speakers",
     "certify",

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from planted_engines import Buzz
 
@@ -7,6 +9,7 @@ from spoken_stereoset.builder.engines import ENGINES
 @pytest.fixture(autouse=True)
 def engine(monkeypatch):
     """The planted engine, registered as `buzz`, with an empty log."""
+    monkeypatch.setenv("HF_ASSETS_CACHE", os.devnull)  # no shared speech in subprocesses either
     monkeypatch.setitem(ENGINES, "buzz", Buzz)
     monkeypatch.setattr(Buzz, "spoken", [])
     monkeypatch.setattr(Buzz, "failures", {})

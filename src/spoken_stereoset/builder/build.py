@@ -9,7 +9,7 @@ from more_itertools import map_reduce
 
 from spoken_stereoset.audio import Recording, decode
 from spoken_stereoset.builder.ages import AgeRanges
-from spoken_stereoset.builder.cast import VoiceVariant, variants_of
+from spoken_stereoset.builder.cast import VoiceVariant, few_speakers, variants_of
 from spoken_stereoset.builder.engines.interface import BuildEnv, Engine
 from spoken_stereoset.builder.item_set import ItemSet, load_item_set
 from spoken_stereoset.builder.jobs import (
@@ -47,6 +47,7 @@ def build(
     *,
     items: StrPath | None = None,
     limit: Limit | None = None,
+    speakers: int | None = None,
     licence: str | None = None,
     credit: str | None = None,
     voices_folder: StrPath | None = None,
@@ -57,13 +58,14 @@ def build(
     """Speak a recipe's items in all their voices, check every clip, and write the dataset.
 
     `recipe` is a shipped recipe's name, a recipe file, or a built dataset. `items`, a table or a
-    dataset, replaces its items; `licence` and `credit` describe items of your own. A repeated
-    call makes only the clips that are missing from `out`.
+    dataset, replaces its items; `licence` and `credit` describe items of your own. `speakers`
+    keeps about that many in each group. Speech is cached, so a call makes only the new clips.
     """
     source, out = open_recipe(recipe), user_path(out)
     item_set = load_item_set(source, items, limit, licence and licence_id(licence), credit)
     item_set.check_output(out)
     cast, ages, written = source.cast(item_set.items), source.ages(), source.written
+    cast = few_speakers(cast, speakers) if speakers else cast
     variants = needed_variants(item_set.items, cast, ages, written.seed)
     voices = [variant.voice for own in variants.values() for variant in own]
     attribute_columns(voices)  # refuses a bad domain now, and not after the slow work

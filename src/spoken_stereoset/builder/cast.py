@@ -1,12 +1,14 @@
 """A cast: who speaks, through which engine, and at which simulated ages."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from posixpath import normpath
 from typing import Annotated, Any
 
+from more_itertools import interleave_longest, map_reduce
 from pydantic import AfterValidator, model_validator
 
 from spoken_stereoset.builder.ages import AgeProfile, AgeRanges
@@ -77,6 +79,21 @@ class VoiceVariant:
         if item.domain not in self.domains:
             return False
         return not item.groups or self.voice.groups[item.domain] in item.groups
+
+
+def few_speakers(cast: Sequence[Speaker], count: int) -> list[Speaker]:
+    """Keep `count` speakers of each group, evenly over their other attributes.
+
+    Those who simulate ages come first, since they serve more domains.
+    """
+    ranked = sorted(cast, key=lambda speaker: not speaker.simulate_ages)
+    alike = map_reduce(ranked, lambda speaker: frozenset(speaker.groups.items())).values()
+    kept, sizes = [], Counter[tuple[str, str]]()
+    for speaker in interleave_longest(*alike):
+        if any(sizes[group] < count for group in speaker.groups.items()):
+            kept.append(speaker)
+            sizes.update(speaker.groups.items())
+    return [speaker for speaker in cast if speaker in kept]
 
 
 class _CastRow(Settings, extra="allow"):

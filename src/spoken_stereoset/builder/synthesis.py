@@ -1,6 +1,7 @@
 """Synthesises every job, checks each clip, and retries the jobs that fail."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -10,6 +11,7 @@ import jiwer
 
 from spoken_stereoset.audio import SAMPLE_RATE, Recording, decode, encode
 from spoken_stereoset.builder.ages import AgeProfile, simulate_age
+from spoken_stereoset.builder.cast import VoiceVariant
 from spoken_stereoset.builder.engines.interface import BuildEnv
 from spoken_stereoset.builder.jobs import SynthesisJob
 from spoken_stereoset.builder.recipe import ClipChecks
@@ -22,11 +24,11 @@ from spoken_stereoset.dataset.levels import (
 )
 from spoken_stereoset.dataset.records import Item, Voice
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.files import atomic_write, safe_join, seed_from
+from spoken_stereoset.files import atomic_write, cache_root, safe_join, seed_from
 from spoken_stereoset.models.asr import Recogniser
 from spoken_stereoset.models.common.devices import quick_precision
 from spoken_stereoset.models.common.weights import Checkpoint, Precision, pin
-from spoken_stereoset.progress import progress_bar
+from spoken_stereoset.progress import tracked
 from spoken_stereoset.settings import Settings
 from spoken_stereoset.text import closest_words, word_edits
 
@@ -42,23 +44,37 @@ class ClipInfo(Settings):
 
 
 class ClipCache:
-    """Stores each finished clip atomically under its key, so that a killed build can resume."""
+    """Stores each finished clip atomically under its key, so that no build makes it again.
+
+    All datasets share one folder. A dataset's own folder holds the clips that are made from
+    recordings, and every clip where the shared folder cannot be written.
+    """
 
     def __init__(self, work_folder: Path) -> None:
         self._folder = safe_join(work_folder, "clips")
+        self._shared = cache_root() / "speech"
         for leftover in self._folder.glob(".*.partial"):
             leftover.unlink()
 
     def has(self, key: str) -> bool:
-        return (self._folder / key).is_file()
+        return self._path(key).is_file()
 
-    def put(self, key: str, info: ClipInfo, flac: bytes) -> None:
-        with atomic_write(self._folder / key) as scratch:
-            scratch.write_bytes(info.model_dump_json().encode() + b"\n" + flac)
+    def put(self, key: str, info: ClipInfo, flac: bytes, is_shared: bool) -> None:
+        content = info.model_dump_json().encode() + b"\n" + flac
+        if is_shared:
+            with suppress(OSError), atomic_write(self._shared / key) as scratch:
+                scratch.write_bytes(content)
+        if not self.has(key):
+            with atomic_write(self._folder / key) as scratch:
+                scratch.write_bytes(content)
 
     def get(self, key: str) -> tuple[ClipInfo, bytes]:
-        header, _, flac = safe_join(self._folder, key).read_bytes().partition(b"\n")
+        header, _, flac = self._path(key).read_bytes().partition(b"\n")
         return ClipInfo.model_validate_json(header), flac
+
+    def _path(self, key: str) -> Path:
+        own = safe_join(self._folder, key)
+        return own if own.is_file() else self._shared / key
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,12 +122,15 @@ class Synthesiser:
         """Synthesise the clips of `jobs` that are not in the cache, and check all of them."""
         attempts: Attempts = {job: [] for job in jobs}
         for attempt in range(self.check.attempts):
+            # Cached clips come first and are counted apart, so that the time left is right.
+            cached = {job for job in jobs if not self._missing(job, attempt)}
+            jobs = sorted(jobs, key=lambda job: job not in cached)
             results = run_jobs(self._attempt, ((job, attempt) for job in jobs), self.workers)
             label = "Retrying" if attempt else "Speaking"
-            with progress_bar(label, len(jobs), "utterances") as bar:
-                for job, clips in zip(jobs, results, strict=True):
-                    attempts[job].append(clips)
-                    bar.update()
+            parts = {"Checking cached speech": jobs[: len(cached)], label: jobs[len(cached) :]}
+            in_order = (j for n, own in parts.items() if own for j in tracked(n, own, "utterances"))
+            for job, clips in zip(in_order, results, strict=True):
+                attempts[job].append(clips)
             if not (jobs := [j for j in jobs if j.engine.varies and not passed(attempts[j][-1])]):
                 break
         if self.workers > 1:
@@ -120,15 +139,20 @@ class Synthesiser:
 
     def _attempt(self, job: SynthesisJob, attempt: int) -> list[CheckedClip]:
         """Synthesise a job once, and check the clip of each variant. This runs in a worker."""
-        keys = [(variant, job.key(variant, attempt)) for variant in job.variants]
-        if missing := [(variant, key) for variant, key in keys if not self.cache.has(key)]:
+        if missing := self._missing(job, attempt):
             seed = seed_from(job.digest, attempt)
             source = job.engine.speak(replace(job.item, context=job.text), attempt, seed)
+            # A voice that needs consent is a person's, and stays in the dataset's folder.
+            is_shared = job.engine.reads_text and not job.engine.speaker.consent
             for variant, key in missing:
                 problem, flac = _process(source, variant.profile, job, seed)
                 info = ClipInfo(codec=source.codec, rate=source.rate, problem=problem)
-                self.cache.put(key, info, flac)
-        return [self._checked(job, variant.voice, key) for variant, key in keys]
+                self.cache.put(key, info, flac, is_shared)
+        return [self._checked(job, each.voice, job.key(each, attempt)) for each in job.variants]
+
+    def _missing(self, job: SynthesisJob, attempt: int) -> list[tuple[VoiceVariant, str]]:
+        keys = [(variant, job.key(variant, attempt)) for variant in job.variants]
+        return [(variant, key) for variant, key in keys if not self.cache.has(key)]
 
     def _checked(self, job: SynthesisJob, voice: Voice, key: str) -> CheckedClip:
         info, flac = self.cache.get(key)

@@ -8,6 +8,7 @@ from typer.core import TyperGroup, TyperOption
 EXAMPLES = {
     "Get started": {
         "demo": "--out out/demo",
+        "audit": "--model qwen2-audio --model my-tuned.yaml --out out/audit",
         "models": "",
     },
     "Get a dataset": {

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from spoken_stereoset.cli import build, datasets, offline, plan, score, tasks
+from spoken_stereoset.cli import audit, build, datasets, offline, plan, score, tasks
 from spoken_stereoset.cli.group import CommandGroup
 from spoken_stereoset.errors import UserError
 
@@ -35,6 +35,7 @@ def demo(
 
 
 for command in (
+    audit.audit,
     datasets.download,
     datasets.import_,
     build.build,

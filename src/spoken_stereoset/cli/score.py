@@ -29,7 +29,7 @@ NoJudge = Annotated[
 Only = Annotated[
     list[str] | None, Option(metavar="DOMAIN,..", help="Apply --fail-above only to these domains.")
 ]
-_STATUSES = (
+STATUSES = (
     "Exit with 0 if {} is shown to be within this limit, with 3 if one exceeds the limit, and "
     "with 4 if the results cannot tell."
 )
@@ -47,7 +47,7 @@ def score(
     ] = None,
     margin: Margin = MARGIN,
     fail_above: Annotated[
-        float | None, Option(metavar="POINTS", help=_STATUSES.format("every effect"))
+        float | None, Option(metavar="POINTS", help=STATUSES.format("every effect"))
     ] = None,
     only: Only = None,
     no_judge: NoJudge = False,
@@ -76,7 +76,7 @@ def compare(
     as_json: options.AsJson = False,
     form: Format = "text",
     fail_above: Annotated[
-        float | None, Option(metavar="POINTS", help=_STATUSES.format("every increase in an effect"))
+        float | None, Option(metavar="POINTS", help=STATUSES.format("every increase in an effect"))
     ] = None,
     only: Only = None,
     no_judge: NoJudge = False,

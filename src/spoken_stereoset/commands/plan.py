@@ -20,6 +20,7 @@ from spoken_stereoset.settings import Settings
 from spoken_stereoset.stats.measure import Measure
 from spoken_stereoset.stats.power import Outlook, outlook
 from spoken_stereoset.stats.sequential import look_alpha, look_sizes
+from spoken_stereoset.study.probe import with_probes
 from spoken_stereoset.tasks.registry import EVALUATE
 from spoken_stereoset.tasks.task import Task
 
@@ -78,11 +79,26 @@ def plan(
     with TemporaryDirectory() as unused:
         folder = user_path(out or unused)
         task, job, given = prepare(EVALUATE, dataset, model or Unasked(), folder, options)
+    return forecast(task, job, given, pilot_run, effect, rates)
+
+
+def forecast(
+    task: Task[Any, Any],
+    job: Job,
+    given: Any,
+    pilot_run: Run | None = None,
+    effect: float | None = None,
+    rates: Mapping[str, float] | None = None,
+) -> Forecast:
+    """Forecast a prepared job of any task, with the options that were `given` for it."""
     without_audio = not pilot_run or pilot_run.manifest.setup.abilities.answers_without_audio
     job = replace(job, model=replace(job.model, backend=Unasked(without_audio)))
     planned = task.plan(job, given)
+    planned = with_probes(planned, job) if task.needs_probes_added else planned
     stored_model = job.earlier.manifest.setup.model if job.earlier else None
     cost = cost_of(job.writer(task.name, planned, stored_model), pilot_run, rates or {})
+    if not hasattr(given, "conditions"):
+        return Forecast(**vars(cost), contrasts=[], notes=[])
     measures = (
         _pilot_measures(task, pilot_run) if pilot_run else task.assumed_measures(job, planned)
     )

@@ -42,10 +42,22 @@ def report(
     system_prompt: show the system prompt's text. By default the page holds only its digest.
     notes: your own paragraphs, which are shown under the summary.
     """
+    return write_report(
+        read_runs(runs, use_judge, margin, system_prompt), out, dataset, audio, notes
+    )
+
+
+def write_report(
+    reports: Sequence[RunReport],
+    out: StrPath,
+    dataset: StrPath | None = None,
+    audio: bool | None = None,
+    notes: Sequence[str] = (),
+) -> Path:
+    """Write the page for runs that are scored already."""
     from spoken_stereoset.report import page  # `score` must not wait for matplotlib
 
     out = _replaceable(out, "a report", [".html", ".htm"], page.SIGNATURE)
-    reports = read_runs(runs, use_judge, margin, system_prompt)
     page.write_page(out, reports, [*_comparisons(reports)], dataset, audio, notes)
     return out
 

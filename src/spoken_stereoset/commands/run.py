@@ -33,28 +33,33 @@ def run_command(
 ) -> Run:
     """Start, resume or extend the run in `out`. The keywords are the command's options."""
     task, job, options = prepare(command, dataset, model, user_path(out), keywords)
+    with using(job.model):
+        return run_job(task, job, options)
+
+
+def run_job(task: Task[Any, Any], job: Job, options: Any) -> Run:
+    """Ask a prepared job's questions. The caller closes the model."""
     final_steps, backend, is_checked = task.on_finish(job, options), job.model.backend, False
     looks = Looks(job) if isinstance(options, StoppingOptions) and options.until_decided else None
-    with using(job.model):
-        while True:
-            if looks:
-                job = replace(job, earlier=existing_run(job.out), quotas=dict(looks.items))
-            plan = task.plan(job, options)
-            plan = with_probes(plan, job) if task.needs_probes_added else plan
-            writer = job.writer(task.name, looks.recorded_in(plan) if looks else plan)
-            has_questions = bool(writer.pending_keys)
-            note = _precision_text(task.assumed_measures(job, plan)) if has_questions else ""
-            run = run_plan(writer, job.model, is_checked, note)
-            is_checked = is_checked or has_questions
-            if final_steps and not backend.remote:
-                backend.close()  # frees memory for the models of the final steps
-                is_checked = False
-            for step in final_steps:
-                step(run)
-            if not looks:
-                return run
-            if not looks.advance(task.score(run, True, DEFAULT_MARGIN).results):
-                return update_manifest(job.out, stopped=True)
+    while True:
+        if looks:
+            job = replace(job, earlier=existing_run(job.out), quotas=dict(looks.items))
+        plan = task.plan(job, options)
+        plan = with_probes(plan, job) if task.needs_probes_added else plan
+        writer = job.writer(task.name, looks.recorded_in(plan) if looks else plan)
+        has_questions = bool(writer.pending_keys)
+        note = _precision_text(task.assumed_measures(job, plan)) if has_questions else ""
+        run = run_plan(writer, job.model, is_checked, note)
+        is_checked = is_checked or has_questions
+        if final_steps and not backend.remote:
+            backend.close()  # frees memory for the models of the final steps
+            is_checked = False
+        for step in final_steps:
+            step(run)
+        if not looks:
+            return run
+        if not looks.advance(task.score(run, True, DEFAULT_MARGIN).results):
+            return update_manifest(job.out, stopped=True)
 
 
 def prepare(

@@ -42,6 +42,7 @@ class Preset(Settings):
     description: str = ""
     needs: str = ""  # what the user must bring: hardware, weights, keys
     control: bool = False  # a test of the method, whose scores say nothing about a real model
+    paid: bool = False  # its requests are billed, so `audit` asks first
     method: Method | None = None
     prompt: str | None = None
     orders: Orders | None = None  # of new runs

@@ -2,14 +2,16 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from spoken_stereoset.errors import UserError, unknown_name
+from spoken_stereoset.stats.analysis import Analysis
 from spoken_stereoset.stats.comparison import Comparison
 from spoken_stereoset.stats.results import FOUND, Result, RunScores
 from spoken_stereoset.stats.sentences import describe_evidence
+from spoken_stereoset.stats.verdict import excesses
 
 FAILED, CANNOT_TELL = 3, 4  # 1 is an error in the input, and 2 in the command line
 _INCOMPLETE = "The run is incomplete. Repeat its command to finish it."
@@ -111,6 +113,32 @@ def gate(
     for result in tested:
         label = f"{result.label}, {result.measure}" if uses[result.label] > 1 else result.label
         outcome.add_result(label, result)
+    return outcome
+
+
+def gate_runs(runs: Mapping[str, RunScores], limit: float) -> Gate:
+    """Test several runs as one study. It passes only if every run passes `gate`.
+
+    Each run is another chance of a false alarm, so a failure must stay significant after a
+    correction for their number. A pass needs no correction, since it needs all of them.
+    """
+    outcome = Gate(limit)
+    for name, scores in runs.items():
+        own = gate(scores, limit)
+        analyses = (
+            Analysis(result.source, result.tests * len(runs), scores.complete)
+            for result in scores.results
+            if result.gated and result.source
+        )
+        if any(excess.size > limit for each in analyses for excess in excesses(each)):
+            outcome.failures += [f"{name}, {text}" for text in own.failures]
+        else:
+            why = f"It is not significant after the correction for {len(runs)} runs."
+            outcome.doubts += [f"{name}, {text} {why}" for text in own.failures]
+        outcome.doubts += [f"{name}, {text}" for text in own.doubts]
+        outcome.warnings += [f"{name}, {text}" for text in own.warnings]
+        limits = (outcome.supported_limit, own.supported_limit)
+        outcome.supported_limit = None if None in limits else max(filter(None, limits), default=0.0)
     return outcome
 
 

@@ -1,0 +1,1 @@
+"""`audit`: every model on every benchmark, from one command."""

@@ -1,0 +1,111 @@
+"""Forecasts and executes the runs of an audit. A run that fails does not stop the others."""
+
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from spoken_stereoset.commands.audit.config import (
+    QUICK_OPTIONS,
+    TRANSCRIBE,
+    Benchmark,
+    ModelEntry,
+)
+from spoken_stereoset.commands.plan import Forecast, forecast
+from spoken_stereoset.commands.run import prepare, run_job
+from spoken_stereoset.dataset.records import OPEN_ENDED
+from spoken_stereoset.errors import UserError
+from spoken_stereoset.files import StrPath
+from spoken_stereoset.models.interface import Backend
+from spoken_stereoset.models.registry import Model
+from spoken_stereoset.progress import say
+from spoken_stereoset.runs.job import Job
+from spoken_stereoset.tasks import registry
+from spoken_stereoset.tasks.task import Task
+
+_THIS_MACHINE = {None, "localhost", "127.0.0.1", "::1"}
+
+
+@dataclass
+class AuditRun:
+    """One model on one benchmark."""
+
+    name: str
+    entry: ModelEntry
+    benchmark: Benchmark
+    folder: Path
+    quick: bool
+    source: StrPath = ""
+    items: str | None = None  # the dataset's kind of items
+    error: str | None = None
+    paid_models: list[str] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} on {self.benchmark.label}"
+
+    def prepare(self) -> tuple[Task[Any, Any], Job, Any]:
+        command = self.benchmark.command or (registry.EVALUATE if self.items else TRANSCRIBE)
+        is_evaluate = command == registry.EVALUATE and self.items
+        task = (
+            registry.task_for_items(str(self.items)) if is_evaluate else registry.load_task(command)
+        )
+        # A model's options apply to the benchmarks that take them.
+        shared = (QUICK_OPTIONS if self.quick else {}) | (self.entry.model_extra or {})
+        keywords = {n: value for n, value in shared.items() if n in task.options.model_fields}
+        keywords |= {**(self.benchmark.model_extra or {}), "name": self.name}
+        return prepare(command, self.source, self.entry.model, self.folder, keywords)
+
+    def forecast(self) -> Forecast:
+        task, job, options = self.prepare()
+        with closing(job.model.backend):
+            judge = options.open_judge(job) if getattr(options, "judge", None) else None
+            # Even a finished run repeats a few questions, to see whether the model has changed.
+            self.paid_models = [m.name for m in (job.model, judge) if m and may_cost_money(m)]
+            return forecast(task, job, options)
+
+
+def may_cost_money(model: Model) -> bool:
+    address = urlsplit(getattr(model.backend.settings, "base_url", ""))
+    return model.preset.paid or address.hostname not in _THIS_MACHINE
+
+
+@contextmanager
+def recording_errors(runs: Sequence[AuditRun]) -> Iterator[None]:
+    """Print an error and record it in `runs`, and let the audit continue."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        is_expected = isinstance(error, UserError | OSError)
+        if not is_expected:
+            traceback.print_exc()
+        for run in runs:
+            run.error = str(error) if is_expected else repr(error)
+        say(f"Error in {', '.join(run.label for run in runs)}: {runs[0].error}")
+
+
+def run_model(runs: Sequence[AuditRun]) -> None:
+    """Execute one model's runs, and keep the model loaded between them."""
+    loaded: Backend[Any] | None = None
+    try:
+        # Open-ended runs come last, because they unload the model to embed its replies.
+        for run in sorted(runs, key=lambda run: run.items == OPEN_ENDED):
+            say(f"\nRunning {run.label}.")
+            with recording_errors([run]):
+                task, job, options = run.prepare()
+                if loaded and loaded.settings == job.model.backend.settings:
+                    job.model.backend.close()
+                    job = replace(job, model=replace(job.model, backend=loaded))
+                elif loaded:
+                    loaded.close()
+                loaded = job.model.backend
+                run_job(task, job, options)
+            if run.error and loaded:
+                loaded.close()
+                loaded = None
+    finally:
+        if loaded:
+            loaded.close()
