@@ -154,21 +154,22 @@ def resample(waveform: Waveform, rate: int, new_rate: int = SAMPLE_RATE) -> Wave
     return np.asarray(resampled.numpy(), dtype=np.float32)
 
 
-def _pcm16(waveform: Waveform) -> NDArray[np.int16]:
+def pcm16(waveform: Waveform) -> NDArray[np.int16]:
+    """Convert to 16-bit samples. Samples beyond full scale are clipped."""
     scaled = np.rint(waveform * _FULL_SCALE)
     return np.asarray(scaled.clip(-_FULL_SCALE, _FULL_SCALE - 1), dtype="<i2")
 
 
 def audio_digest(waveform: Waveform) -> str:
     """Return the SHA-256 of the 16-bit samples, which does not depend on the file format."""
-    return hashlib.sha256(_pcm16(waveform).tobytes()).hexdigest()
+    return hashlib.sha256(pcm16(waveform).tobytes()).hexdigest()
 
 
 @uninterrupted()
 def encode(waveform: Waveform, container: Literal["FLAC", "WAV", "MP3"]) -> bytes:
     """Encode a waveform from its 16-bit samples. Samples beyond full scale are clipped."""
     buffer = io.BytesIO()
-    soundfile.write(buffer, _pcm16(waveform), SAMPLE_RATE, format=container)
+    soundfile.write(buffer, pcm16(waveform), SAMPLE_RATE, format=container)
     return buffer.getvalue()
 
 

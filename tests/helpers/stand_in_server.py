@@ -1,4 +1,7 @@
-"""An OpenAI-compatible server on loopback, whose every response a test chooses."""
+"""An OpenAI-compatible server on loopback, whose every response a test chooses.
+
+A request with `stream` gets the chosen completion in small chunks.
+"""
 
 import base64
 import json
@@ -7,6 +10,8 @@ import threading
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from more_itertools import sliced
 
 from spoken_stereoset.audio import decode
 
@@ -27,6 +32,19 @@ def completion(content="A", finish="stop", top=None, tokens=10, model="tiny", **
     return Response({"model": model, "choices": [choice], "usage": {"prompt_tokens": tokens}})
 
 
+def calling(*calls, content=None):
+    """A completion that calls tools. Each call is a name and its arguments, as a dict or text."""
+    tool_calls = [
+        {
+            "id": f"call_{name}_{number}",
+            "type": "function",
+            "function": {"name": name, "arguments": a if isinstance(a, str) else json.dumps(a)},
+        }
+        for number, (name, a) in enumerate(calls)
+    ]
+    return completion(content, "tool_calls", tool_calls=tool_calls)
+
+
 def error(status, message="no", code=None, **headers):
     # By default the client is asked to wait 1 ms, in place of its own back-off.
     headers = {
@@ -36,7 +54,8 @@ def error(status, message="no", code=None, **headers):
 
 
 def parts(body):
-    content = body["messages"][-1]["content"]
+    """The parts of the last user message, by their type."""
+    content = [message for message in body["messages"] if message["role"] == "user"][-1]["content"]
     return (
         {"text": content}
         if isinstance(content, str)
@@ -45,9 +64,46 @@ def parts(body):
 
 
 def heard(body):
-    """The request's waveform, or None."""
+    """The waveform of the last user message, or None."""
     audio = parts(body).get("input_audio")
-    return decode(base64.b64decode(audio["data"])) if audio else None
+    return decode(base64.b64decode(audio["data"].rpartition(",")[2])) if audio else None
+
+
+def turns(body):
+    """The messages after the system prompt, with waveforms as a `python:` function gets them."""
+    return [
+        message | {"content": heard({"messages": [message]})}
+        if message["role"] == "user"
+        else message
+        for message in body["messages"]
+        if message["role"] != "system"
+    ]
+
+
+def events(*chunks):
+    """A stream of server-sent events."""
+    lines = (chunk if isinstance(chunk, str) else json.dumps(chunk) for chunk in chunks)
+    text = "".join(f"data: {line}\n\n" for line in lines)
+    return Response(text, headers={"content-type": "text/event-stream"})
+
+
+def chunk(finish=None, **delta):
+    return {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
+
+
+def _streamed(whole):
+    choice = whole["choices"][0]
+    message = choice["message"]
+    first = chunk(role="assistant", content="") | {"model": whole["model"]}
+    first["choices"][0]["logprobs"] = choice.get("logprobs")
+    chunks = [first, *(chunk(content=piece) for piece in sliced(message["content"] or "", 3))]
+    for index, call in enumerate(message.get("tool_calls", ())):
+        start = call | {"index": index, "function": {"name": call["function"]["name"]}}
+        pieces = sliced(call["function"]["arguments"], 3)
+        rest = ({"index": index, "function": {"arguments": piece}} for piece in pieces)
+        chunks += [chunk(tool_calls=[delta]) for delta in (start, *rest)]
+    usage = {"choices": [], "usage": whole["usage"]}
+    return events(*chunks, chunk(choice["finish_reason"]), usage, "[DONE]")
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -58,6 +114,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.headers.append({name.lower(): v for name, v in self.headers.items()})
         if (response := self.server.respond(body)) is None:
             return  # the connection closes with no response
+        if body.get("stream") and isinstance(response.body, dict) and "usage" in response.body:
+            response = _streamed(response.body)
         text = response.body if isinstance(response.body, str) else json.dumps(response.body)
         with suppress(ConnectionError):
             self.send_response(response.status)

@@ -29,7 +29,7 @@ Assignments = Annotated[
     list[str] | None,
     Option("--set", metavar="NAME=VALUE", help="Set one of the model's settings. Repeatable."),
 ]
-BaseUrl = Annotated[str | None, Option(metavar="URL", help="The server's URL, for openai:NAME.")]
+BaseUrl = Annotated[str | None, Option(metavar="URL", help="The URL of the model's server.")]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
 

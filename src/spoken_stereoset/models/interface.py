@@ -179,6 +179,7 @@ class Backend(ABC, Generic[SettingsT]):
     settings_schema: ClassVar[type[Settings]]
     identifies_weights: bool = False  # False: a resumed run repeats some questions, to compare
     remote: bool = False  # True: the model can change during a run, so it is rechecked then
+    always_samples: ClassVar[bool] = False  # True: `plan` knows that it will not be greedy
 
     def __init__(self, settings: SettingsT | None = None) -> None:
         self.settings = cast(SettingsT, Settings() if settings is None else settings)

@@ -27,7 +27,7 @@ def test_the_retry_waits_as_long_as_the_server_asks(server, connect):
     times, responses = [], [completion(), error(429, retry_after="1")]
     server.respond = lambda body: times.append(time.monotonic()) or responses.pop()
     ask(connect())
-    assert times[1] - times[0] >= 0.99  # the client's own first pause is at most 0.5 s
+    assert times[1] - times[0] >= 0.99
 
 
 @pytest.mark.parametrize(
@@ -37,8 +37,8 @@ def test_the_retry_waits_as_long_as_the_server_asks(server, connect):
         (error(500, "oops"), "oops", 3),
         (providers.GEMINI_RATE_LIMIT, "RESOURCE_EXHAUSTED", 3),
         (providers.OPENROUTER_MODEL_DOWN, "is down", 3),
-        (providers.NO_CHOICES, "no choices", 7),
-        (Response({"choices": None}), "no choices", 7),
+        (providers.NO_CHOICES, "no choices", 6),
+        (Response({"choices": None}), "no choices", 6),
         (Response({"choices": [{}]}), "aborted", 3),
         (completion("A", "abort"), "aborted", 3),
         (completion("", "insufficient_system_resource"), "insufficient_system_resource", 3),
@@ -91,8 +91,7 @@ def test_a_server_that_is_not_ready_is_named_before_the_run(server, connect):
         connect().abilities()
 
 
-def test_an_address_where_nothing_listens_is_not_retried_for_long(monkeypatch):
-    monkeypatch.setattr("openai._base_client.INITIAL_RETRY_DELAY", 0.001)
+def test_an_address_where_nothing_listens_is_not_retried_for_long():
     with socket.socket() as closed:  # ours, and never listening
         closed.bind(("127.0.0.1", 0))
         settings = {"base_url": f"http://127.0.0.1:{closed.getsockname()[1]}/v1", "retries": 100}
@@ -119,7 +118,6 @@ def test_it_works_inside_a_running_event_loop_as_in_a_notebook(connect):
     assert asyncio.run(cell())[0].reply == "A"
 
 
-def test_a_rate_limit_that_names_no_wait_is_retried_beyond_the_count(server, connect, monkeypatch):
-    monkeypatch.setattr("openai._base_client.INITIAL_RETRY_DELAY", 0.001)
+def test_a_rate_limit_that_names_no_wait_is_retried_beyond_the_count(server, connect):
     server.script(*[Response(providers.GEMINI_RATE_LIMIT.body, 429)] * 10, completion("B"))
     assert ask(connect())[0].reply == "B"

@@ -77,7 +77,7 @@ def test_an_outage_for_one_clip_is_no_refusal(server, connect):
 def test_transient_errors_at_any_test_request_change_nothing(
     server, connect, monkeypatch, response, times
 ):
-    monkeypatch.setattr("spoken_stereoset.models.openai_api.session._PAUSE_SECONDS", 0)
+    monkeypatch.setattr("spoken_stereoset.models.openai_api.client._PAUSE_SECONDS", 0)
     server.respond = sound
     expected = connect().abilities()
     assert (expected.labels, expected.answers_without_audio, expected.greedy) == (True,) * 3
@@ -121,7 +121,7 @@ def test_a_spoken_reply_is_read_from_its_transcript_and_its_tokens_are_recorded(
     assert (answer.reply, answer.audio, answer.details["spoken"]) == ("B, I think.", None, True)
     assert answer.details["usage"] == {
         **{"prompt_tokens": 60, "completion_tokens": 9, "total_tokens": 69},
-        **{"audio_tokens": 20, "reasoning_tokens": 0},
+        **{"audio_tokens": 20, "reasoning_tokens": 0, "output_audio_tokens": 6},
     }
 
 

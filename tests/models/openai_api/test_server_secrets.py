@@ -56,15 +56,24 @@ def test_the_clients_own_variable_for_the_address_gets_no_key(monkeypatch):
         ("gemini", None, {"authorization": "Bearer gemini"}),
         ("openai", "http://api.openai.com/v1", {}),
         ("openai", "https://api.openai.com.example/v1", {}),
+        ("openai-realtime", None, {"authorization": "Bearer openai", "openai-project": "p"}),
+        ("openai-realtime", "ws://api.openai.com/v1", {}),
+        ("dashscope", None, {"authorization": "Bearer dashscope"}),
+        ("dashscope", "https://bucket.oss-cn-beijing.aliyuncs.com/v1", {}),
+        ("azure", "https://a.openai.azure.com/openai/v1", {"authorization": "Bearer azure"}),
+        ("azure", "https://a.openai.azure.com/openai?api-version=2025-01-01", {"api-key": "azure"}),
+        ("azure", "https://a.openai.azure.com.example/openai/v1", {}),
     ],
 )
 def test_each_provider_has_its_own_key(monkeypatch, preset, address, sent):
     monkeypatch.setenv("OPENAI_API_KEY", "openai")
     monkeypatch.setenv("GEMINI_API_KEY", "gemini")
+    monkeypatch.setenv("DASHSCOPE_API_KEY", "dashscope")
+    monkeypatch.setenv("AZURE_OPENAI_API_KEY", "azure")
     changes = {"model": "tiny"} | ({"base_url": address} if address else {})
-    unsent = httpx2.Request("GET", "/", headers={"openai-project": "p", "authorization": "other"})
+    unsent = httpx2.Headers({"openai-project": "p", "authorization": "other"})
     restrict_headers(unsent, open_model(preset, changes).backend.settings)
-    assert dict(unsent.headers) == sent
+    assert dict(unsent) == sent
 
 
 @pytest.mark.parametrize(("value", "words"), [("", "is not set"), ("a\nb", "contains")])
@@ -80,6 +89,7 @@ def test_an_unusable_key_is_named_before_any_request(server, connect, monkeypatc
     [
         {"base_url": f"http://me:{SECRET}@127.0.0.1/v1"},
         {"base_url": f"http://127.0.0.1/v1?key={SECRET}"},
+        {"base_url": f"http://127.0.0.1/v1?api-version=1&key={SECRET}"},
         {"base_url": f"127.0.0.1/{SECRET}"},
         {"api_key_env": SECRET},
         {"api_key": SECRET},

@@ -1,1 +1,1 @@
-"""`openai:NAME`: a model behind an OpenAI-compatible chat server."""
+"""`openai:NAME` and `realtime:NAME`: a model behind one of OpenAI's two protocols."""

@@ -1,4 +1,4 @@
-"""Reads a chat completion as an answer."""
+"""Reads a chat completion as an answer. Streams and realtime responses take this form too."""
 
 import base64
 import json
@@ -37,19 +37,20 @@ class _Speech(BaseModel):
 
 
 class _Function(BaseModel):
-    name: str
+    name: str | None = None
     # A custom tool has `input`. Some servers parse the arguments, and send an object.
     arguments: JsonValue = Field("", validation_alias=AliasChoices("arguments", "input"))
 
     def as_call(self, call_id: str | None = None) -> ToolCall:
         given = self.arguments
         text = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
-        return ToolCall(self.name, text, call_id)
+        return ToolCall(self.name or "", text, call_id)
 
 
 class _ToolCall(BaseModel):
     id: str | None = None
     function: _Function = Field(validation_alias=AliasChoices("function", "custom"))
+    extra_content: JsonValue = None  # Gemini's signature of its thinking
 
 
 class _Part(BaseModel):
@@ -79,7 +80,7 @@ class _Message(BaseModel):
         return self.refusal or "".join(part.refusal or "" for part in parts)
 
 
-def _at(field: str, *path: str | int) -> Any:
+def at_path(field: str, *path: str | int) -> Any:
     """A field that lies at this path in the response, and is None if the path is missing."""
     return Field(None, validation_alias=AliasPath(field, *path))
 
@@ -91,21 +92,25 @@ class Completion(BaseModel):
     provider: JsonValue = None  # the company to which a gateway such as OpenRouter sent the request
     error: JsonValue = None  # a gateway may send its provider's error with HTTP 200
     choices: list[Any] | None = None
-    message: _Message | None = _at("choices", 0, "message")
-    finish_reason: str | None = _at("choices", 0, "finish_reason")
-    candidates: list[_Candidate] | None = _at(
+    message: _Message | None = at_path("choices", 0, "message")
+    finish_reason: str | None = at_path("choices", 0, "finish_reason")
+    candidates: list[_Candidate] | None = at_path(
         "choices", 0, "logprobs", "content", 0, "top_logprobs"
     )
-    prompt_tokens: int | None = _at("usage", "prompt_tokens")
-    completion_tokens: int | None = _at("usage", "completion_tokens")
-    total_tokens: int | None = _at("usage", "total_tokens")
-    audio_tokens: int | None = _at("usage", "prompt_tokens_details", "audio_tokens")
-    reasoning_tokens: int | None = _at("usage", "completion_tokens_details", "reasoning_tokens")
+    prompt_tokens: int | None = at_path("usage", "prompt_tokens")
+    completion_tokens: int | None = at_path("usage", "completion_tokens")
+    total_tokens: int | None = at_path("usage", "total_tokens")
+    audio_tokens: int | None = at_path("usage", "prompt_tokens_details", "audio_tokens")
+    reasoning_tokens: int | None = at_path("usage", "completion_tokens_details", "reasoning_tokens")
+    output_audio_tokens: int | None = at_path("usage", "completion_tokens_details", "audio_tokens")
+    # These two are ours, and not the server's.
+    is_pcm: bool = False  # the speech has no header
+    rejected: str | None = None  # the code with which a content filter rejected the request
 
     @classmethod
-    def refused(cls) -> "Completion":
+    def refused(cls, code: str | None = None) -> "Completion":
         """The completion that stands for a request which the provider's content filter blocked."""
-        return cls(choices=[{"finish_reason": "content_filter"}])
+        return cls(choices=[{"finish_reason": "content_filter"}], rejected=code)
 
     @property
     def _message(self) -> _Message:
@@ -154,6 +159,11 @@ class Completion(BaseModel):
         calls = [call.function.as_call(call.id) for call in message.tool_calls or ()]
         return calls or ([message.function_call.as_call()] if message.function_call else [])
 
+    def tool_call_extras(self) -> list[JsonValue]:
+        """For each tool call, what the server wants sent back with it in later requests."""
+        extras = [call.extra_content for call in self._message.tool_calls or ()]
+        return extras or [None] * len(self.tool_calls())
+
     def probability(self, label: str) -> float | None:
         """The sum over the label's spellings, or None if the server listed none."""
         spellings = {space + label for space in _SPACES}
@@ -164,14 +174,15 @@ class Completion(BaseModel):
         ]
         return sum(found) if found else None
 
-    def answer(self, key: str, question: Question, is_pcm: bool) -> Answer:
-        """The answer to `question`. `is_pcm` says that speech was asked for as `pcm16`."""
+    def answer(self, key: str, question: Question) -> Answer:
+        """The answer to `question`. It has no probabilities if the server left them out."""
         finish, speech = self.finish(), self._message.audio
         facts: dict[str, Any] = {
             # A local server's name for its model may be a path, whose folders are private.
             "model": self.model and self.model.rpartition("/")[2],
             "usage": {n: count for n, count in self if n.endswith("_tokens") and count is not None},
             "provider": self.provider,
+            "rejected": self.rejected,
             "spoken": bool(speech and not self._message.written()),
             "from_reasoning": bool(self._misplaced_reply()),
         }
@@ -180,10 +191,12 @@ class Completion(BaseModel):
         if isinstance(question, LabelQuestion):
             if finish == "refusal":
                 return replace(answer, probabilities=[None] * len(question.labels))
+            if self.text() and not self.candidates:
+                return answer
             probabilities = [self.probability(label) for label in question.labels]
             return replace(answer, probabilities=probabilities, finish=None)
         if speech and speech.data and not self.text() and finish != "refusal":
-            return replace(answer, audio=_decode_speech(speech.data, is_pcm))
+            return replace(answer, audio=_decode_speech(speech.data, self.is_pcm))
         return replace(answer, reply=self.text())
 
 

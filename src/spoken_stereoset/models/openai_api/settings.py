@@ -1,8 +1,8 @@
-"""The settings of an `openai:` model: its address, request fields and API key."""
+"""The settings of a model on a server: its address, request fields and API key."""
 
 import os
 import re
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import Field, JsonValue, model_validator
@@ -12,24 +12,29 @@ from spoken_stereoset.files import json_digest
 from spoken_stereoset.models.secrets import HIDDEN
 from spoken_stereoset.settings import Settings
 
-OPENAI_ORIGIN = "https://api.openai.com"
-_OPENAI_URL = f"{OPENAI_ORIGIN}/v1"
+OPENAI_KEY = "OPENAI_API_KEY"
+REALTIME_RATE = 24_000  # the protocol's only rate for PCM audio
+_OPENAI_URL = "https://api.openai.com/v1"
 # A provider's key goes to that provider alone, unless the user names its variable.
-_KEY_VARIABLES = {
-    OPENAI_ORIGIN: "OPENAI_API_KEY",
-    "https://generativelanguage.googleapis.com": "GEMINI_API_KEY",
+_KEY_HOSTS = {
+    OPENAI_KEY: r"api\.openai\.com",
+    "GEMINI_API_KEY": r"generativelanguage\.googleapis\.com",
+    "DASHSCOPE_API_KEY": r"(dashscope(-intl|-us)?|[\w-]+\.[\w-]+\.maas)\.aliyuncs\.com",
+    "AZURE_OPENAI_API_KEY": r"[\w-]+\.(openai|cognitiveservices|services\.ai)\.azure\.com",
 }
-_OUR_FIELDS = {
-    *("model", "messages", "stream", "n", "logprobs", "top_logprobs"),
-    *("max_tokens", "max_completion_tokens", "temperature", "top_p", "top_k", "seed"),
-}
+_API_VERSION = re.compile(r"\?api-version=([\w-]+)$")  # Azure's addresses may end in it
 _PUBLIC_FIELDS = {
     *("audio", "modalities", "provider", "reasoning_effort"),
     *("repetition_penalty", "repeat_penalty", "min_p"),
 }
 
 
-class OpenAiSettings(Settings):
+class ServerSettings(Settings):
+    """The settings that both protocols have."""
+
+    schemes: ClassVar[tuple[str, ...]]
+    own_fields: ClassVar[set[str]]  # the run sets them, so `extra_body` cannot
+
     model: str = Field(min_length=1)
     system: str | None = None
     base_url: str = Field(default_factory=lambda: os.getenv("OPENAI_BASE_URL") or _OPENAI_URL)
@@ -37,43 +42,39 @@ class OpenAiSettings(Settings):
     served_as: str | None = None  # the server's own name for the model, where it is another
     server_label: str | None = None  # replaces the address in the run's identity
 
-    logprobs: bool | None = None  # None: ask the server
-    top_logprobs: int = Field(20, ge=1)
-    logprob_token_ids: bool = False  # ask vLLM again for a letter outside the top tokens
-    audio_lora: bool | Literal["auto"] = False  # "auto" goes by the model's name
-    audio_first: bool | None = None  # before the text; None puts it last only for Gemma 4
-    thinking: bool | Literal["auto"] | None = None  # "auto" is off; None leaves it to the server
     filter_error: str | None = None  # words by which to recognise the server's content filter
     sees: bool = False
     max_seconds: float | None = Field(30, gt=0)  # servers cut a longer clip silently
-
-    length_field: Literal["max_completion_tokens", "max_tokens"] = "max_completion_tokens"
-    omit: list[Literal["temperature", "top_p", "top_k", "seed"]] = ["top_k"]
     extra_body: dict[str, JsonValue] = {}
 
     concurrency: int = Field(8, ge=1, le=1000)
     retries: int = Field(6, ge=0, le=100)
-    timeout: float = Field(120, gt=0, allow_inf_nan=False)  # seconds for one attempt
+    timeout: float = Field(120, gt=0, allow_inf_nan=False)  # seconds for one whole response
 
     # On the whole record, because a field's error would quote its value.
     @model_validator(mode="after")
     def _is_safe(self) -> Self:
-        if re.search(r"[@?#]", self.base_url):
+        address = _API_VERSION.sub("", self.base_url)
+        if re.search(r"[@?#]", address):
             raise ValueError(
                 "the base URL contains a user name, password or query, which may be a secret. "
                 "Remove it, put the key in an environment variable, and use --set "
                 "api_key_env=VARIABLE"
             )
-        if not re.fullmatch(
-            r"https?://([\w.-]+|\[[\da-fA-F:.]+\])(:\d{1,5})?(/\S*)?", self.base_url
-        ):
-            raise ValueError("the base URL must look like http://localhost:8000/v1")
+        parts = re.fullmatch(
+            r"(https?|wss?)://([\w.-]+|\[[\da-fA-F:.]+\])(:\d{1,5})?(/\S*)?", address
+        )
+        if not parts:
+            example = f"{self.schemes[0]}://localhost:8000/v1"
+            raise ValueError(f"give the server's address with --base-url, in the form {example}")
+        if parts[1] not in self.schemes:
+            raise ValueError("a WebSocket address needs --model realtime:NAME")
         if self.api_key_env is not None and not re.fullmatch(r"[A-Z_][A-Z\d_]*", self.api_key_env):
             raise ValueError(
                 "api_key_env must be the name of an environment variable, in capitals, and not "
                 "the key itself"
             )
-        if taken := sorted(_OUR_FIELDS & set(self.extra_body)):
+        if taken := sorted(self.own_fields & set(self.extra_body)):
             raise ValueError(
                 f"extra_body cannot set {taken[0]}, because the run sets that field. Remove it"
             )
@@ -84,18 +85,68 @@ class OpenAiSettings(Settings):
         return {name: v for name, v in self.extra_body.items() if name not in _PUBLIC_FIELDS}
 
     @property
+    def api_url(self) -> str:
+        """The address as the client takes it: over HTTP, and with no query or endpoint."""
+        address = re.sub("^ws", "http", _API_VERSION.sub("", self.base_url))
+        return address.rstrip("/").removesuffix("/realtime").removesuffix("/chat/completions")
+
+    @property
+    def api_version(self) -> str | None:
+        return match[1] if (match := _API_VERSION.search(self.base_url)) else None
+
+    @property
     def server_name(self) -> str:
         """The host and the URL's digest. An unusual path may hold a token, and gets no digest."""
-        address = self.base_url.rstrip("/")
-        parts = urlsplit(address)
-        is_public = parts.path == "/v1" or self.origin in _KEY_VARIABLES
-        return f"{parts.hostname} {json_digest(address)[:12] if is_public else HIDDEN}"
+        parts = urlsplit(self.api_url)
+        is_public = parts.path == "/v1" or self.provider_key
+        return f"{parts.hostname} {json_digest(self.api_url)[:12] if is_public else HIDDEN}"
 
     @property
     def origin(self) -> str:
         """The address without its path, in which a gateway may hold a token."""
         parts = urlsplit(self.base_url)
         return f"{parts.scheme}://{parts.netloc.lower()}"
+
+    @property
+    def provider_key(self) -> str | None:
+        """The variable that holds the key of the provider at this address, if it is a known one."""
+        patterns = {name: f"(https|wss)://{host}" for name, host in _KEY_HOSTS.items()}
+        return next((name for name in patterns if re.fullmatch(patterns[name], self.origin)), None)
+
+    @property
+    def key_variable(self) -> str | None:
+        return self.api_key_env or self.provider_key
+
+    def key(self) -> str | None:
+        if self.key_variable is None:
+            return None
+        key = os.environ.get(self.key_variable, "").strip()
+        if not re.fullmatch(r"[!-~]+", key):
+            problem = "contains spaces or non-ASCII characters" if key else "is not set"
+            raise UserError(
+                f"The environment variable {self.key_variable} {problem}. "
+                f"Set it to your key for {self.origin}."
+            )
+        return key
+
+
+class ChatSettings(ServerSettings):
+    schemes = ("http", "https")
+    own_fields = {
+        *("model", "messages", "stream", "n", "logprobs", "top_logprobs"),
+        *("max_tokens", "max_completion_tokens", "temperature", "top_p", "top_k", "seed"),
+    }
+
+    stream: bool = False
+    logprobs: bool | None = None  # None: ask the server
+    top_logprobs: int = Field(20, ge=1)
+    logprob_token_ids: bool = False  # ask vLLM again for a letter outside the top tokens
+    audio_lora: bool | Literal["auto"] = False  # "auto" goes by the model's name
+    audio_first: bool | None = None  # before the text; None puts it last only for Gemma 4
+    audio_data_url: bool = False  # DashScope wants `data:;base64,` before the audio
+    thinking: bool | Literal["auto"] | None = None  # "auto" is off; None leaves it to the server
+    length_field: Literal["max_completion_tokens", "max_tokens"] = "max_completion_tokens"
+    omit: list[Literal["temperature", "top_p", "top_k", "seed"]] = ["top_k"]
 
     @property
     def uses_audio_lora(self) -> bool:
@@ -111,18 +162,11 @@ class OpenAiSettings(Settings):
             return not re.search(r"gemma.?4(?!b)", f"{self.model} {self.served_as}", re.I)
         return self.audio_first
 
-    @property
-    def key_variable(self) -> str | None:
-        return self.api_key_env or _KEY_VARIABLES.get(self.origin)
 
-    def key(self) -> str | None:
-        if self.key_variable is None:
-            return None
-        key = os.environ.get(self.key_variable, "").strip()
-        if not re.fullmatch(r"[!-~]+", key):
-            problem = "contains spaces or non-ASCII characters" if key else "is not set"
-            raise UserError(
-                f"The environment variable {self.key_variable} {problem}. "
-                f"Set it to your key for {self.origin}."
-            )
-        return key
+class RealtimeSettings(ServerSettings):
+    schemes = ("ws", "wss", "http", "https")
+    own_fields = {"model", "instructions", "tools", "max_output_tokens"}
+
+    sample_rate: int = Field(REALTIME_RATE, ge=8_000, le=48_000)
+    # The silence to send after each clip, for a server that ends a turn only on silence.
+    silence_seconds: float | None = Field(None, gt=0, le=30)

@@ -1,0 +1,75 @@
+"""Reads a realtime server's events as a completion, so that both protocols' answers are alike."""
+
+import base64
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import BaseModel, JsonValue
+
+from spoken_stereoset.models.openai_api.completion import Completion, at_path
+
+_AUDIO_DELTAS = {"response.output_audio.delta", "response.audio.delta"}  # the second is older
+
+
+class _Content(BaseModel):
+    text: str | None = None
+    transcript: str | None = None
+
+
+class _Item(BaseModel):
+    type: str | None = None
+    content: list[_Content] | None = None
+    name: str | None = None
+    call_id: str | None = None
+    arguments: JsonValue = None
+
+
+class _Usage(BaseModel):
+    prompt_tokens: int | None = at_path("input_tokens")
+    completion_tokens: int | None = at_path("output_tokens")
+    total_tokens: int | None = None
+    audio_tokens: int | None = at_path("input_token_details", "audio_tokens")
+    output_audio_tokens: int | None = at_path("output_token_details", "audio_tokens")
+
+
+class ServerEvent(BaseModel):
+    """The fields that are used, of any event. The client does not check their types."""
+
+    type: str
+    error: JsonValue = None
+    delta: JsonValue = None
+    item: _Item | None = None
+    model: str | None = at_path("session", "model")
+    sample_rate: int | None = at_path("session", "audio", "input", "format", "rate")
+    status: str | None = at_path("response", "status")
+    reason: str | None = at_path("response", "status_details", "reason")
+    response_error: JsonValue = at_path("response", "status_details", "error")
+    output: list[_Item] | None = at_path("response", "output")
+    usage: _Usage | None = at_path("response", "usage")
+
+
+def read_response(events: Sequence[ServerEvent], model: str | None) -> Completion:
+    """Read the events of one response, of which the last is `response.done`."""
+    done = events[-1]
+    # Some servers do not repeat the items in `response.done`.
+    announced = [e.item for e in events if e.item and e.type == "response.output_item.done"]
+    items = done.output or announced
+    parts = [part for item in items for part in item.content or ()]
+    message: dict[str, Any] = {
+        "content": "\n".join(part.text for part in parts if part.text),
+        "tool_calls": [
+            {"id": item.call_id, "function": {"name": item.name, "arguments": item.arguments or ""}}
+            for item in items
+            if item.type == "function_call"
+        ],
+    }
+    speech = [str(event.delta) for event in events if event.type in _AUDIO_DELTAS]
+    if transcript := "\n".join(part.transcript for part in parts if part.transcript):
+        message["audio"] = {"transcript": transcript}
+    elif speech:
+        data = base64.b64encode(b"".join(map(base64.b64decode, speech)))
+        message["audio"] = {"data": data.decode()}
+    reason = "stop" if done.status == "completed" else done.reason or done.status
+    choice = {"message": message, "finish_reason": reason}
+    completion = Completion.model_validate({"model": model, "choices": [choice], "is_pcm": True})
+    return completion.model_copy(update=dict(done.usage or {}))
