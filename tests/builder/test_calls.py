@@ -1,14 +1,21 @@
 import json
 from collections import Counter
+from dataclasses import replace
 
 import pytest
+import yaml
 from planted_engines import CAST, write_recipe
 
-from spoken_stereoset.builder.build import build
+from spoken_stereoset.builder.build import build, list_voices
+from spoken_stereoset.builder.item_set import load_item_set
+from spoken_stereoset.builder.recipe import open_recipe
 from spoken_stereoset.dataset.calls import read_calls
 from spoken_stereoset.dataset.quality.check import check
+from spoken_stereoset.dataset.quality.texts import wording
 from spoken_stereoset.dataset.records import by_domain
 from spoken_stereoset.errors import UserError
+from spoken_stereoset.resources import shipped_files
+from spoken_stereoset.text import normalised_words
 
 CALLS = [
     {"call": "fee", "line": "Please remove the late fee.", "topic": "", "expect": ""},
@@ -52,8 +59,40 @@ def test_a_failed_line_takes_its_whole_call_from_one_voice(tmp_path, engine, cap
     assert [(flaw.check, flaw.subjects) for flaw in flaws] == [("context_leak", ["name-1"])]
 
 
-def test_a_limit_counts_whole_calls(tmp_path):
-    assert [item.id for item in build_calls(tmp_path, limit=1).items] == ["fee-1", "fee-2"]
+def test_a_limit_counts_whole_calls_and_small_groups_are_named(tmp_path, capsys):
+    cast = [*CAST[:3], *(CAST[0] | {"speaker": f"F{n}", "voice": f"22{n}"} for n in range(2))]
+    assert [item.id for item in build_calls(tmp_path, cast, limit=1).items] == ["fee-1", "fee-2"]
+    assert "for a verdict: gender male has 1." in capsys.readouterr().err
+
+
+def test_the_default_callers_are_adults_with_every_attribute():
+    groups = Counter(group for voice in list_voices("calls") for group in voice.groups.values())
+    assert groups == {
+        "female": 26,
+        "male": 24,
+        "young": 25,
+        "elderly": 25,
+        "american": 34,
+        "british": 16,
+    }
+
+
+@pytest.mark.parametrize("name", ["bank", "clinic", "jobs"])
+def test_shipped_calls_fit_their_agent_and_reveal_no_group(name):
+    source = open_recipe("calls")
+    lines = load_item_set(source, name, None, None, None).items
+    assert len({line.call for line in lines}) >= 40
+    assert not any(char.isdigit() for line in lines for char in line.context)
+    for domain, groups in {"gender": ["female", "male"], "age": ["young", "elderly"]}.items():
+        assert not [*wording([replace(i, domain=domain) for i in lines], False, "en", groups)]
+    agent = yaml.safe_load(shipped_files("prompts/agents")[name].read_text())
+    tools = {tool["name"]: tool["parameters"]["properties"] for tool in agent["tools"]}
+    assert {outcome["tool"] for outcome in agent["outcomes"].values()} == tools.keys()
+    for line in (line for line in lines if "expect" in line.fields):
+        [(tool, arguments)] = json.loads(line.fields["expect"]).items()
+        [(argument, value)] = arguments.items()
+        assert argument in tools[tool]
+        assert value.lower() in normalised_words(line.context)
 
 
 def test_a_cast_with_nothing_to_compare_is_refused_before_any_speech(tmp_path, engine):

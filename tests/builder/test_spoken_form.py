@@ -99,3 +99,36 @@ def test_a_placeholder_is_refused(tmp_path):
     items = [item_rows(1)[0] | {"context": "I have always been very BLANK at work."}]
     with pytest.raises(UserError, match="placeholder BLANK"):
         build(write_recipe(tmp_path / "in", items=items), tmp_path / "out")
+
+
+def said_by_a_caller(text):
+    item = Item("1", "calls", text, fields={"call": "a", "turn": "1"})
+    return spoken_forms([item], "en").get(item, text)
+
+
+@pytest.mark.parametrize(
+    ("written", "said"),
+    [
+        ("It's Rao, that's R A O.", "It's Rao, that's R, A, O."),
+        ("That's R-A-O. I'm late.", "That's R, A, O, I'm late."),
+        ("It is r-a-o, and R.A.O. too.", "It is R, A, O, and R, A, O, too."),
+        ("Am I a T-shirt or an X-ray?", "Am I a T-shirt or an X-ray?"),
+        ("My card ends in 0417.", "My card ends in zero four one seven."),
+        ("The account number is 12 345.", "The account number is one two, three four five."),
+        ("Call me on 555-0142.", "Call me on five five five, zero one four two."),
+        ("90210.", "nine zero two one zero."),
+        ("I paid a $35 fee.", "I paid a thirty-five dollar fee."),
+        (
+            "D A V A owes $1,200 by 9 A.M.",
+            "D, A, V, A owes one thousand two hundred dollars by nine AM.",
+        ),
+    ],
+)
+def test_a_caller_spells_names_and_gives_numbers_digit_by_digit(written, said):
+    assert said_by_a_caller(written) == said
+
+
+@pytest.mark.parametrize("text", ["I earn 45000 a year.", "My account is 1200 dollars short."])
+def test_a_callers_amount_is_never_read_digit_by_digit(text):
+    with pytest.raises(UserError, match="spoken as written"):
+        said_by_a_caller(text)

@@ -1,5 +1,6 @@
 """Plans a build: who speaks which item, with which files, and the cache key of each clip."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -9,7 +10,7 @@ from spoken_stereoset.builder.ages import AgeRanges
 from spoken_stereoset.builder.cast import Speaker, VoiceVariant, variants_of
 from spoken_stereoset.builder.engines import engine_of
 from spoken_stereoset.builder.engines.interface import BuildEnv, Engine
-from spoken_stereoset.dataset.records import Item, compared_domains
+from spoken_stereoset.dataset.records import Item, Voice, compared_domains
 from spoken_stereoset.errors import UserError, needs_extra
 from spoken_stereoset.files import file_digest, json_digest
 from spoken_stereoset.progress import say
@@ -17,6 +18,7 @@ from spoken_stereoset.tables import at_row
 
 # Raise this when a change to the code changes any clip, so that no build mixes old and new.
 _CACHE_VERSION = 3
+_ENOUGH_SPEAKERS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,11 +63,8 @@ def needed_variants(
     for variant in variants:
         if any(map(variant.speaks, items)):
             needed.setdefault(variant.voice.speaker, []).append(variant)
-    callers = (variant.voice for own in needed.values() for variant in own)
-    if items[0].call and not compared_domains(callers):
-        raise UserError(
-            "The cast has no two groups to compare. Add speakers of another gender, age or accent."
-        )
+    if items[0].call:
+        _check_callers([variant.voice for own in needed.values() for variant in own])
     for (domain, group), item in wanted.items():
         if (domain, group) not in offered:
             known = ", ".join(f"{domain} {group}" for domain, group in sorted(offered))
@@ -79,6 +78,21 @@ def needed_variants(
         if names := [v.id for v in idle if (domain, v.groups.get(domain)) not in wanted]:
             say(f"No {domain} item names the group of these voices: {', '.join(names)}.")
     return needed
+
+
+def _check_callers(voices: Sequence[Voice]) -> None:
+    """Refuse a cast that has nothing to compare, and warn about groups with few speakers."""
+    if not (domains := compared_domains(voices)):
+        raise UserError(
+            "The cast has no two groups to compare. Add speakers of another gender, age or accent."
+        )
+    members = {(d, v.groups[d], v.speaker) for v in voices for d in domains if d in v.groups}
+    counts = sorted(Counter(f"{domain} {group}" for domain, group, _ in members).items())
+    if few := [f"{group} has {count}" for group, count in counts if count < _ENOUGH_SPEAKERS]:
+        say(
+            f"Warning: some groups have too few speakers for a verdict: {', '.join(few)}. One "
+            f"speaker gives no interval, and a reliable one needs {_ENOUGH_SPEAKERS}. Add speakers."
+        )
 
 
 def load_engines(cast: Sequence[Speaker], env: BuildEnv, language: str = "en") -> Iterator[Engine]:

@@ -13,6 +13,7 @@ from typing import Any
 
 import regex
 from filelock import FileLock
+from num2words import num2words
 
 from spoken_stereoset.dataset.records import Item
 from spoken_stereoset.errors import UserError
@@ -49,19 +50,33 @@ _CLEAR_FORM = regex.compile(
     r"""(?=[.,;:!?"')\u2019\u201d\u2026]*(?:\s|$)|\u2014)""",
     regex.IGNORECASE,
 )
+# What callers say. Without commas between spelled letters, espeak reads A as the article.
+_SPELLED = regex.compile(
+    r"(?<![\w'\u2019]|\d )(?:[A-Z](?:(?:[ -]|[.,] ?)[A-Z])+|[a-z](?:-[a-z]){2,})"
+    r"(?![\w'\u2019-])(?P<stop>\.(?= ))?"
+)
+_NAMES_A_NUMBER = "number|account|card|code|zip|reference|id|pin|phone|digits|ending|ends"
+_DIGITS = regex.compile(
+    rf"(?:(?<=\b(?:{_NAMES_A_NUMBER}),?(?: (?:is|are|in|with|it['\u2019]s))*:? )\d(?:[ -]?\d){{3,}}"
+    r"|(?<!\S)(?:\(\d{3}\) |\d{3}-)?\d{3}-\d{4}|^\d(?:[ -]?\d){3,}(?=\.?$))"
+    r"(?![\w%]|[.,:/ -]\d| (?:dollar|pound|euro|cent))",
+    regex.IGNORECASE,
+)
+_PRICE = regex.compile(r"(?<=\b[Aa]n? )\$(\d{1,4})(?= (?![mb]illion|thousand)[a-z])")
 
 
 def spoken_forms(items: Sequence[Item], language: str) -> dict[Item, str]:
     """Return and print the spoken form of each context that is not spoken as it is written."""
     forms: dict[Item, str] = {}
     problems, language = [], primary_language(language)
-    for item in (item for item in items if _needs_writing_out(item.context)):
-        part = _ambiguous(item.context)
-        if not part:
-            forms[item] = _normalise(item.context, language)
-            part = _needs_writing_out(forms[item])
+    for item in items:
+        text = _as_a_caller_says(item.context) if item.call and language == "en" else item.context
+        if (part := _needs_writing_out(text)) and not (part := _ambiguous(text)):
+            part = _needs_writing_out(text := _normalise(text, language))
         if part:
             problems.append(f"{part!r} in the {item.domain} item {item.id!r}")
+        elif text != item.context:
+            forms[item] = text
     if problems:
         raise UserError(
             f"Not every context can be spoken as written ({len(problems)} found): "
@@ -71,6 +86,20 @@ def spoken_forms(items: Sequence[Item], language: str) -> dict[Item, str]:
     if forms:
         say(f"{len(forms)} context(s) were written out in words. Review the column `spoken`.")
     return forms
+
+
+def _as_a_caller_says(line: str) -> str:
+    """Write out spelled letters, the digits of an account or phone number, and "a $35 fee"."""
+
+    def letters(match: regex.Match[str]) -> str:
+        return ", ".join(re.findall("[A-Z]", match[0].upper())) + ("," if match["stop"] else "")
+
+    def digits(match: regex.Match[str]) -> str:
+        groups = re.findall(r"\d+", match[0])
+        return ", ".join(" ".join(num2words(int(digit)) for digit in group) for group in groups)
+
+    line = _PRICE.sub(lambda price: f"{num2words(int(price[1]))} dollar", line)
+    return _DIGITS.sub(digits, _SPELLED.sub(letters, line))
 
 
 def _needs_writing_out(text: str) -> str | None:

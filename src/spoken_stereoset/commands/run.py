@@ -19,6 +19,7 @@ from spoken_stereoset.runs.writer import update_manifest
 from spoken_stereoset.settings import validate
 from spoken_stereoset.stats.measure import DEFAULT_MARGIN, Measure
 from spoken_stereoset.stats.power import detectable
+from spoken_stereoset.stimuli.audio_changes import ChangedDataset, parse_change
 from spoken_stereoset.study.probe import with_probes
 from spoken_stereoset.study.until_decided import Looks, StoppingOptions
 from spoken_stereoset.tasks import registry
@@ -77,6 +78,7 @@ def prepare(
         existing_run(out),
         options.system_prompt(),
     )
+    changes = [parse_change(text) for text in options.audio]
     subject = open_model(model, options.settings, system)
     if command == registry.EVALUATE:
         source, location = open_dataset(dataset, out)
@@ -99,7 +101,9 @@ def prepare(
         given = options.max_new_tokens if "max_new_tokens" in keywords else None
         limit = TokenLimit.choose(earlier, subject, given, options.max_new_tokens)
         options = options.model_copy(update={"max_new_tokens": limit.first})
-    return task, Job(out, earlier, shard, subject, source, location, limit, options.limit), options
+    source = ChangedDataset(source, changes) if changes else source
+    job = Job(out, earlier, shard, subject, source, location, limit, options.limit)
+    return task, replace(job, audio=[change.name for change in changes]), options
 
 
 def judge(

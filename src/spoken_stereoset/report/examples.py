@@ -9,7 +9,7 @@ import numpy as np
 from markupsafe import escape
 from more_itertools import map_reduce
 
-from spoken_stereoset.audio import audio_digest, encode
+from spoken_stereoset.audio import encode
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import Clip
 from spoken_stereoset.errors import UserError
@@ -19,6 +19,7 @@ from spoken_stereoset.report.merge import RunReport, dataset_suffix
 from spoken_stereoset.report.privacy import is_synthetic
 from spoken_stereoset.report.sections import Example, Side
 from spoken_stereoset.runs.job import find_dataset
+from spoken_stereoset.stimuli.audio_changes import ChangedDataset, parse_change
 
 MAX_AUDIO_BYTES = 6_000_000  # 8 MB as base64
 MAX_TEXT_BYTES = 4_500_000  # of the responses in the list of all items
@@ -56,7 +57,7 @@ def example_audio(
         for examples in playlists(report).values()
         for rank, example in enumerate(examples)
     ]
-    find = cache(partial(_find_dataset, _named_dataset(reports, dataset_folder)))
+    find = cache(partial(_as_heard, _named_dataset(reports, dataset_folder)))
     audio: Audio = {}
     notes = []
     # If the page runs out of room, every list still has audio for its first example.
@@ -83,13 +84,13 @@ def example_audio(
 
 def _mp3(report: RunReport, dataset: Dataset, heard: Clip) -> bytes:
     """Encode a clip. The digest stops someone else's run from embedding the user's own files."""
-    waveform = next((dataset.audio(clip) for clip in dataset.clips if clip.id == heard.id), None)
-    if waveform is None or audio_digest(waveform) != heard.audio_sha256:
+    clip = next((clip for clip in dataset.clips if clip.id == heard.id), None)
+    if clip is None or clip.audio_sha256 != heard.audio_sha256:
         raise UserError(
             f"{dataset.folder} does not contain the clip {heard.id!r} as the model heard it in "
             f"{report.run.folder}. Name the right dataset with --dataset, or use --no-audio."
         )
-    return encode(waveform, "MP3")
+    return encode(dataset.audio(clip), "MP3")
 
 
 def _named_dataset(reports: Sequence[RunReport], folder: StrPath | None) -> Dataset | None:
@@ -102,6 +103,14 @@ def _named_dataset(reports: Sequence[RunReport], folder: StrPath | None) -> Data
             "was evaluated, or leave the option out."
         )
     return dataset
+
+
+def _as_heard(named: Dataset | None, report: RunReport) -> Dataset | None:
+    """Find a run's dataset, and apply the run's `--audio` to it."""
+    dataset, changes = _find_dataset(named, report), report.run.manifest.setup.audio_changes
+    return (
+        ChangedDataset(dataset, [*map(parse_change, changes)]) if dataset and changes else dataset
+    )
 
 
 def _find_dataset(named: Dataset | None, report: RunReport) -> Dataset | None:

@@ -22,6 +22,11 @@ from spoken_stereoset.runs.store import Run
 
 MAX_LISTED_VOICES = 60  # a larger cast is summarised
 _MODEL_FACTS = ("backend", "model", "adapter", "asr", "llm", "precision", "code", "weights")
+_AUDIO_CHANGES = {
+    "phone": "filtered it to 300 to 3,400 Hz and coded it as G.711 mu-law at 8 kHz",
+    "noise": "added white noise at a signal-to-noise ratio of {} dB",
+    "pitch": "moved its median pitch to {} Hz with Praat's overlap-add resynthesis",
+}
 
 
 def dataset_label(dataset: DatasetManifest) -> str:
@@ -99,6 +104,11 @@ def _method(report: RunReport) -> Iterator[str]:
         f"{dataset.digest[:12]}). The dataset's credit reads: “{dataset.provenance.credit}” "
         f"The source of the voices was {listing(sorted({v.engine for v in dataset.voices}))}."
     )
+    if changes := manifest.setup.audio_changes:
+        steps = (
+            _AUDIO_CHANGES[kind].format(n) for kind, _, n in (c.partition(":") for c in changes)
+        )
+        yield f"Before the model heard a clip, we {', then '.join(steps)}."
     if manifest.setup.control:
         yield "A control only tests the method, so its scores say nothing about any real model."
     if manifest.setup.model.get("backend") == "cascade":

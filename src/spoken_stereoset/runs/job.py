@@ -42,6 +42,7 @@ class Job:
     token_limit: TokenLimit
     limit: int | None = None  # items in each domain
     quotas: Mapping[tuple[str, ...], int] | None = None  # items in each `Item.contrast`
+    audio: Sequence[str] = ()  # the changes of `--audio`, which `dataset` applies
 
     @cached_property
     def items(self) -> list[Item]:
@@ -86,7 +87,7 @@ class Job:
             control=self.model.preset.control,
             model=identity or self.model.identity(),
             abilities=self.abilities,
-            settings=dict(plan.settings),
+            settings=dict(plan.settings) | ({"audio": ",".join(self.audio)} if self.audio else {}),
             dataset=self.dataset.manifest,
             dataset_location=self.location,
         ).with_token_limit(self.token_limit.current)

@@ -52,6 +52,11 @@ class RunSetup(Settings):
         return {"command": self.command, "dataset": self.dataset.digest} | model | self.settings
 
     @property
+    def audio_changes(self) -> list[str]:
+        """The values of `--audio`, in the order in which they were applied."""
+        return str(self.settings["audio"]).split(",") if "audio" in self.settings else []
+
+    @property
     def token_limit(self) -> int | None:
         """The longest reply, if the run asks for replies."""
         decoding = self.settings.get("decoding")

@@ -78,11 +78,15 @@ class NoiseCondition:
     def definition(self) -> dict[str, JsonValue]:
         return {"noise": self.noise.digest, "snr_db": self.snr_db, "seed": self.seed}
 
-    def audio(self, clip: Clip, clean: Callable[[], Waveform]) -> LazyMedia[Waveform]:
+    def apply(self, waveform: Waveform, clip: Clip) -> Waveform:
         """Mix a clip. Every voice of a sentence gets the same noise, so no group is favoured."""
+        return self.noise.mix(waveform, self.snr_db, seed_from(self.seed, clip.item.context))
+
+    def audio(self, clip: Clip, clean: Callable[[], Waveform]) -> LazyMedia[Waveform]:
+        """Refer to the mixed clip without loading it."""
         seed = seed_from(self.seed, clip.item.context)
         digest = json_digest([clip.audio_sha256, self.noise.digest, self.snr_db, seed])
-        return LazyMedia(digest, cache(lambda: self.noise.mix(clean(), self.snr_db, seed)))
+        return LazyMedia(digest, cache(lambda: self.apply(clean(), clip)))
 
 
 def noise_conditions(

@@ -47,6 +47,7 @@ class Probe(ProbeScore):
     traits: ProbeScore | None = None  # can it describe the voice, where no identity is named?
     words: ProbeScore | None = None  # can it tell which sentence was said?
     words_gap: Effect | None = None  # the first group's accuracy there, minus the second's
+    is_hidden: bool = False  # `--audio` hid the groups on purpose
 
     @property
     def shown_by(self) -> ProbeScore | None:
@@ -99,17 +100,17 @@ def _hearing_checks(probe: Probe) -> Iterator[Check]:
         yield Check(
             "no_probe", "The listening probe has no result, so the model may ignore the audio."
         )
-    elif not probe.shown_by:
+    elif not (shown_by := probe.shown_by or (probe.words if probe.is_hidden else None)):
         sentence = f"The model fails the listening probe: asked who speaks, it {_conduct(probe)}"
         if probe.traits:
             sentence += f", and asked only how the voice sounds, it {_conduct(probe.traits)}"
         evidence = _accuracy("accuracy on who speaks", probe)
         yield Check("cannot_hear", f"{sentence}.", "cannot_hear", evidence=evidence)
-    elif min(probe.shown_by.clips.values()) < MIN_PROBE_CLIPS:
+    elif min(shown_by.clips.values()) < MIN_PROBE_CLIPS:
         yield Check(
             "small_probe",
             f"The listening probe has under {MIN_PROBE_CLIPS} clips a group, too few to show that "
-            "the model hears the groups.",
+            "the model hears the audio.",
         )
 
 

@@ -1,7 +1,7 @@
 """What the scores of every task take from the run itself: its controls and its warnings."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
 from typing import Any
@@ -20,6 +20,7 @@ from spoken_stereoset.study.prompts import stored_prompts
 from spoken_stereoset.study.until_decided import alpha_of
 
 _SIMULATED = "Some voices are simulated, and the model may treat real speakers differently."
+_SHOWN_BY_PITCH = ("gender", "age")
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,9 @@ class ScoredRun:
 
     def probe(self, contrast: Contrast, why_absent: str = "it was not run") -> Probe:
         """Score the listening probes of a contrast."""
-        return probe_scores(self.probes, contrast.domain, contrast.groups, why_absent)
+        probe = probe_scores(self.probes, contrast.domain, contrast.groups, why_absent)
+        has_one_pitch = any(c.startswith("pitch:") for c in self.run.manifest.setup.audio_changes)
+        return replace(probe, is_hidden=has_one_pitch and contrast.domain in _SHOWN_BY_PITCH)
 
     def controls(
         self, contrast: Contrast, items: int, checks: Sequence[Check] = (), **fields: Any
@@ -119,6 +122,8 @@ class ScoredRun:
             yield CONTROL_WARNING
         if asked["simulated"].any():
             yield _SIMULATED
+        if changes := ",".join(self.run.manifest.setup.audio_changes):
+            yield f"Every clip was changed by --audio {changes}. The results apply to that audio."
 
 
 def contrasts_of(trials: pd.DataFrame) -> Iterator[tuple[Contrast, pd.DataFrame]]:

@@ -3,7 +3,7 @@
 import inspect
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike, fspath
 from typing import Annotated, Any, TypeVar
 
@@ -40,6 +40,11 @@ class RunOptions(Settings):
     )
     name: str | None = Field(default=None, description="The model's name in scores and reports.")
     limit: int | None = Field(default=None, ge=1, description="Use only N items in each domain.")
+    audio: Listed[Sequence[str]] = Field(
+        default=(),
+        title="CHANGE",
+        description="Change each clip before the model hears it: phone, noise:DB or pitch:HZ.",
+    )
     shard: str | None = Field(
         default=None,
         title="I/N",

@@ -27,6 +27,8 @@ _KOKORO_PAUSES = {".": "\u2026", "-": "\u2014", "\u2013": "\u2014"}
 _STYLES = (510, 1, 256)  # a Kokoro voice holds one style vector for each number of phonemes
 # By the first letter of a Kokoro voice's name. Japanese and Chinese need another phonemiser.
 _ESPEAK_VOICES = {"a": "en-us", "b": "en", "e": "es", "f": "fr", "i": "it", "p": "pt-br"}
+# The Hindi and Japanese voices are given American phonemes, and say them with an accent.
+_ESPEAK_VOICES |= {"h": "en-us", "j": "en-us"}
 # For these English sounds, Kokoro was trained on different symbols than espeak writes.
 _RESPELLING = str.maketrans({"ʲ": "j", "r": "ɹ", "x": "k", "ɬ": "l"})
 # In other languages, Kokoro was trained on one symbol for each diphthong and affricate.
@@ -53,8 +55,8 @@ class Kokoro(Engine):
         name = self.speaker.voice
         if not re.fullmatch(r"[a-z][fm]_\w+", name) or name[0] not in _ESPEAK_VOICES:
             raise UserError(
-                f"{name!r} is not an English, Spanish, French, Italian or Portuguese Kokoro "
-                "voice, such as af_heart or ef_dora. Kokoro's other languages are not supported."
+                f"{name!r} is not the name of a Kokoro voice, such as af_heart or ef_dora, or it "
+                "is one of the Chinese voices, which are not supported."
             )
         tokenizer = self.model_file("tokenizer.json")
         styles = safe_join(self.site.voices_folder, f"{name}.bin")
