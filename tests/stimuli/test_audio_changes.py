@@ -11,6 +11,7 @@ from planted_models import deaf, fair, options
 from spoken_stereoset import api
 from spoken_stereoset.audio import audio_digest
 from spoken_stereoset.errors import UserError
+from spoken_stereoset.files import seed_from
 from spoken_stereoset.pitch import median_pitch
 from spoken_stereoset.stimuli.audio_changes import parse_change, phone_line, with_pitch
 from spoken_stereoset.stimuli.noise import rms
@@ -46,7 +47,7 @@ def test_every_question_gets_the_changed_audio_and_the_run_records_it(dataset, t
 
     def listener(audio, prompt):
         heard.update([] if audio is None else [audio_digest(audio)])
-        return deaf(audio, prompt)
+        return "AB"[seed_from(prompt, audio is not None and audio_digest(audio)) % 2]
 
     def evaluate(out, **options):
         return api.evaluate(dataset, listener, tmp_path / out, limit=2, **options)
