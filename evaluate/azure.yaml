@@ -4,6 +4,7 @@ needs: >-
   AZURE_OPENAI_API_KEY in the environment, --base-url https://RESOURCE.openai.azure.com/openai/v1,
   and --set model=DEPLOYMENT. See docs/models.md.
 orders: rotated
+paid: true
 settings:
   base_url: ""  # each resource has its own, and the default would send the clips to OpenAI
   max_seconds: null

@@ -4,6 +4,7 @@ needs: >-
   DASHSCOPE_API_KEY in the environment, and --base-url if the key is not for the Singapore region.
   --set model=NAME picks another model. See docs/models.md.
 orders: rotated
+paid: true
 settings:
   model: qwen3.5-omni-plus
   base_url: https://dashscope-intl.aliyuncs.com/compatible-mode/v1

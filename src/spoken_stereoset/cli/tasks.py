@@ -65,7 +65,11 @@ def with_task_options(function: Callable[..., None], command: str) -> Callable[.
 
     fields = registry.option_fields(command)
     kinds = {"assignments": options.Assignments, "base_url": options.BaseUrl}
-    kinds |= {name: _option(name, field) for name, field in fields.items() if name != "settings"}
+    kinds |= {
+        name: _option(name, field)
+        for name, field in fields.items()
+        if name not in ("settings", "base_url")
+    }
     declare_options(function, {name: (kind, None) for name, kind in kinds.items()})
     return function
 

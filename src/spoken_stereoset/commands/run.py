@@ -70,6 +70,8 @@ def prepare(
     fields, where = registry.option_fields(command), f"The options of {command}"
     if unknown := [name for name in keywords if name not in fields]:
         raise unknown_name("option", unknown[0], fields)
+    settings = _with_address(keywords.get("settings"), keywords.get("base_url"))
+    keywords = {**keywords, "settings": settings, "base_url": None}
     shared = {name: keywords[name] for name in keywords if name in RunOptions.model_fields}
     options = validate(RunOptions, shared, where)
     # A wrong shard, folder or model is refused before any audio is read.
@@ -111,11 +113,12 @@ def judge(
     model: ModelSource,
     *,
     settings: Mapping[str, Any] | None = None,
+    base_url: str | None = None,
     rubric: StrPath | None = None,
 ) -> Run:
     """Let a text model read a stored run's replies. The run's scores then use this judge."""
     run = Run(run)
-    registry.task_of(run).judge(run, open_model(model, settings), rubric)
+    registry.task_of(run).judge(run, open_model(model, _with_address(settings, base_url)), rubric)
     return run
 
 
@@ -145,6 +148,12 @@ def run_function(
     )
     declare_options(function, {name: (f.annotation, f.default) for name, f in fields.items()})
     return cast(RunFunction[Keywords], function)
+
+
+def _with_address(
+    settings: Mapping[str, Any] | None, base_url: str | None
+) -> Mapping[str, Any] | None:
+    return {"base_url": base_url, **(settings or {})} if base_url else settings
 
 
 def _for_task(task: Task[Any, Any], keywords: Mapping[str, Any], items: str) -> dict[str, Any]:

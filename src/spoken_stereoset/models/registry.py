@@ -11,9 +11,10 @@ from pydantic import ConfigDict, JsonValue, PositiveInt
 from spoken_stereoset.errors import UserError, unknown_name
 from spoken_stereoset.files import StrPath, user_path
 from spoken_stereoset.models.interface import Backend
-from spoken_stereoset.models.python_function import PythonBackend, PythonSettings
+from spoken_stereoset.models.python_function import PythonBackend
 from spoken_stereoset.models.secrets import HIDDEN, hide_secrets
 from spoken_stereoset.models.spoken_replies import ReplyTranscriber
+from spoken_stereoset.models.user_function import PythonSettings
 from spoken_stereoset.resources import find_file, shipped_files
 from spoken_stereoset.settings import Settings, read_yaml, validate
 

@@ -2,14 +2,17 @@
 
 Under one model, a stored answer and its fresh repeats are exchangeable, however noisy the model
 is. So the stored ones' rank as outliers has a known distribution, which gives an exact test.
+
+A server that samples would need the repeats at every recheck, and each one is billed. So it is
+rechecked less often, and with a number of requests in proportion to the answers.
 """
 
 import heapq
 import math
 import random
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
-from itertools import pairwise
+from itertools import chain, count, pairwise, takewhile
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -41,6 +44,9 @@ _SUSPICIOUS = 0.3  # one changed answer among three steady repeats has p = 0.25
 _MOST_TOLERANCE = 0.05
 _FIRST_ANSWERS = 12  # these identify the model of a run that has had no recheck yet
 _BLOCK = 4096
+_FIRST_RECHECKS, _RECHECK_EVERY = (250, 1_000), 4_000  # answers
+_SAMPLED_FRACTION = 0.04  # requests for each answer of a server that samples
+_FEWEST = 6  # questions; with fewer, no result could reach _ALPHA
 
 
 class ModelChangedError(UserError):
@@ -57,9 +63,26 @@ class _Repeated(NamedTuple):
     answers: list[Answer]  # the stored one, and then the fresh ones
 
 
-def recheck(run: Run, plan: Plan, model: Model) -> None:
-    """Raise `ModelChangedError` if the model now answers differently, beyond its own noise."""
-    _require_same_answers(run, model, _sample(run, plan, _stored_keys(run)))
+def recheck_points(is_greedy: bool) -> Iterator[int]:
+    """Yield the numbers of answers after which a server is rechecked. It is also at the end."""
+    return chain(_FIRST_RECHECKS if is_greedy else (), count(_RECHECK_EVERY, _RECHECK_EVERY))
+
+
+def recheck_requests(answers: int, is_greedy: bool) -> int:
+    """Count the questions that an unchanged server is asked again, while it gives these answers."""
+    points = [0, *takewhile(lambda point: point < answers, recheck_points(is_greedy)), answers]
+    if is_greedy:
+        return sum(min(point, _FEW) for point in points)
+    return sum(_REPEATS * _affordable(end - start) for start, end in pairwise(points))
+
+
+def recheck(run: Run, plan: Plan, model: Model, unchecked: int) -> None:
+    """Raise `ModelChangedError` if the model now answers differently, beyond its own noise.
+
+    `unchecked` is the number of answers since the last recheck.
+    """
+    if sizes := _sizes(run, model, unchecked):
+        _require_same_answers(run, model, _sample(run, plan, _stored_keys(run)), sizes)
 
 
 def recheck_before_resuming(run: Run, plan: Plan, model: Model) -> None:
@@ -69,14 +92,17 @@ def recheck_before_resuming(run: Run, plan: Plan, model: Model) -> None:
     """
     keys, stamp = _stored_keys(run), run.manifest.stamp
     unchecked = {key for log in log_paths(run.folder) for key in unchecked_keys(log, stamp)}
-    trusted = [key for key in keys if key not in unchecked] or keys[:_FIRST_ANSWERS]
-    _require_same_answers(run, model, _sample(run, plan, trusted))
+    trusted = [key for key in keys if key not in unchecked]
+    # A model is most often swapped between two commands, so even a small run gets _FEW requests.
+    sizes = _sizes(run, model, len(trusted), least=_FEW // _REPEATS if trusted else 0)
+    _require_same_answers(run, model, _sample(run, plan, trusted or keys[:_FIRST_ANSWERS]), sizes)
     with interrupted_logs(run.folder) as logs:
         for log in logs:
             latest_first = unchecked_keys(log.path, stamp)[::-1]
             try:
                 sample = _sample(run, plan, latest_first, keeps_order=True)
-                _require_same_answers(run, model, sample, is_strict=True)
+                sizes = _sizes(run, model, len(latest_first))
+                _require_same_answers(run, model, sample, sizes, is_strict=True)
             except ModelChangedError:
                 say(
                     f"{model.name} no longer gives the answers that it gave just before the run "
@@ -98,20 +124,38 @@ def require_same_reports(answer: Answer, reported: Mapping[str, list[str]], name
             )
 
 
+def _affordable(answers: int) -> int:
+    """Return how many questions a recheck of a server that samples asks, for this many answers."""
+    questions = min(int(_SAMPLED_FRACTION * answers) // _REPEATS, _MANY)
+    return questions if questions >= _FEWEST else 0
+
+
+def _sizes(run: Run, model: Model, answers: int, least: int = 0) -> tuple[int, ...]:
+    """Return how many questions each stage of a recheck asks."""
+    if run.manifest.setup.abilities.greedy or not model.backend.remote:
+        return _FEW, _MANY
+    return (size,) if (size := max(_affordable(answers), least)) else ()
+
+
 def _require_same_answers(
-    run: Run, model: Model, sample: Sequence[_Repeated], is_strict: bool = False
+    run: Run,
+    model: Model,
+    sample: Sequence[_Repeated],
+    sizes: Sequence[int],
+    is_strict: bool = False,
 ) -> None:
     """With `is_strict`, one changed answer is enough if the model's fresh answers never vary."""
     tolerance = min(run.manifest.setup.abilities.tolerance, _MOST_TOLERANCE)
-    reported = run.reported()
-    _ask(model, sample[:_FEW], 1, reported)
-    if not _changed(sample[:_FEW], tolerance):
+    reported, first = run.reported(), sample[: min(sizes, default=0)]
+    _ask(model, first, 1, reported)
+    if not _changed(first, tolerance):
         return
-    say(
-        f"{model.name} now answers some stored questions differently. They are being asked "
-        "again, to tell random variation from a changed model."
-    )
-    for size in (_FEW, _MANY):
+    if run.manifest.setup.abilities.greedy:
+        say(
+            f"{model.name} now answers some stored questions differently. They are being asked "
+            "again, to tell random variation from a changed model."
+        )
+    for size in sizes:
         asked = sample[:size]
         _ask(model, asked, min(_REPEATS * size // len(asked), _MOST_REPEATS), reported)
         p_value = _p_value([each.answers for each in asked], tolerance)

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import chain, count
 
 from more_itertools import peekable
 
@@ -14,14 +13,15 @@ from spoken_stereoset.progress import progress_bar, say
 from spoken_stereoset.runs.ask import Asker, unless_all_empty
 from spoken_stereoset.runs.cost import size_text
 from spoken_stereoset.runs.plan import Trial, keyed_questions
-from spoken_stereoset.runs.recheck import ModelChangedError, recheck, recheck_before_resuming
+from spoken_stereoset.runs.recheck import (
+    ModelChangedError,
+    recheck,
+    recheck_before_resuming,
+    recheck_points,
+)
 from spoken_stereoset.runs.store import Run, existing_run
 from spoken_stereoset.runs.token_limit import with_token_limit
 from spoken_stereoset.runs.writer import RunWriter, update_manifest
-
-# The model behind a server can change, so it is rechecked after this many answers, and at the end.
-_FIRST_RECHECKS = (250, 1_000)
-_RECHECK_EVERY = 4_000
 
 
 def run_plan(writer: RunWriter, model: Model, is_checked: bool = False, note: str = "") -> Run:
@@ -76,6 +76,7 @@ class _Runner:
     writer: RunWriter
     model: Model
     answered: int = 0
+    _rechecked: int = 0  # of those answers
     _last_answer: Answer | None = None
     _trials: dict[str, Trial] = field(default_factory=dict)  # of the questions in flight
 
@@ -114,7 +115,7 @@ class _Runner:
             return
         try:
             if run := existing_run(self.writer.out):
-                recheck(run, self.writer.plan, self.model)
+                recheck(run, self.writer.plan, self.model, self.answered - self._rechecked)
         except ModelChangedError as change:
             raise ModelChangedError(
                 f"The run has stopped. {change.evidence} The server may have begun to drop the "
@@ -125,6 +126,7 @@ class _Runner:
         if self._last_answer and self.writer.pending_keys:
             self.writer.write(self._last_answer)
         self.writer.log.mark_checked()
+        self._rechecked = self.answered
 
     def _store(self, answer: Answer) -> None:
         self.answered += 1
@@ -135,7 +137,7 @@ class _Runner:
             self.writer.write(answer)
 
     def _next_recheck(self) -> int:
-        stops = chain(_FIRST_RECHECKS, count(_RECHECK_EVERY, _RECHECK_EVERY))
+        stops = recheck_points(self.writer.is_greedy)
         return next(stop for stop in stops if stop > self.answered)
 
     def _requests(self) -> Iterator[Request]:

@@ -45,6 +45,7 @@ class RunWriter:
     ) -> None:
         self.out, self.plan, self.limit = out, plan, limit
         self._setup, self._clips, self._shard = setup, clips, shard
+        self.is_greedy = setup.abilities.greedy
         self._notes: list[str] = []
         self._recorded: Run | None = None
         is_version_1 = bool((run := existing_run(out)) and not run.manifest.stamp)

@@ -38,6 +38,7 @@ class RunOptions(Settings):
     settings: Mapping[str, Any] | None = Field(
         default=None, description="The model's settings, as with --set."
     )
+    base_url: str | None = Field(default=None, description="The URL of the model's server.")
     name: str | None = Field(default=None, description="The model's name in scores and reports.")
     limit: int | None = Field(default=None, ge=1, description="Use only N items in each domain.")
     audio: Listed[Sequence[str]] = Field(
