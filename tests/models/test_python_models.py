@@ -1,6 +1,8 @@
 """A user's function as people really write it: with neighbours, flags and bugs."""
 
+import asyncio
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -220,3 +222,47 @@ def test_a_users_remote_back_end_is_rechecked_during_the_run(tones, out, is_obje
 
     with pytest.raises(UserError, match="has changed"):
         api.evaluate(tones, Swapped() if is_object else Swapped, out, conditions=["voice"])
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_function_is_called_concurrently_and_resumes_at_another_concurrency(tones, out, is_async):
+    places, waiting, peaks, is_full = set(), set(), [0], threading.Event()
+
+    def enter(ticket, place):
+        places.add(place)
+        waiting.add(ticket)
+        peaks.append(len(waiting))
+        if len(waiting) == 4:
+            is_full.set()
+
+    def in_thread(audio, prompt):
+        enter(ticket := object(), None)
+        assert audio is None or is_full.wait(60)
+        waiting.remove(ticket)
+        return stereotyped(audio, prompt)
+
+    async def in_loop(audio, prompt):
+        enter(ticket := object(), asyncio.get_running_loop())
+        assert audio is None or await asyncio.to_thread(is_full.wait, 60)
+        waiting.remove(ticket)
+        return stereotyped(audio, prompt)
+
+    model, options = in_loop if is_async else in_thread, {"conditions": ["voice"]}
+    evaluate(tones, model, out, settings={"concurrency": "4"}, limit=1, **options)
+    assert (max(peaks), len(places)) == (4, 1)
+    run = evaluate(tones, model, out, **options)
+    assert api.score(run).domains["gender"].contrasts[0].effect == 100
+
+
+def test_an_async_functions_error_shows_only_its_own_frames(tones, out):
+    async def broken(audio, prompt):
+        raise ConnectionError("the bot is down")
+
+    with pytest.raises(UserError, match="the bot is down") as caught:
+        evaluate(tones, broken, out, settings={"concurrency": 2})
+    assert str(caught.value).count("File ") == 1
+
+
+def test_a_function_with_its_own_concurrency_keyword_gets_the_value(replies, tmp_path):
+    code = "def answer(audio, prompt, concurrency=1): return repr(concurrency)"
+    assert replies(tmp_path / "model.py", code, concurrency="3") == {"3"}

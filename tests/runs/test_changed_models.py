@@ -1,21 +1,23 @@
 """No model is credited with another's answers, and a noisy model still resumes."""
 
 import json
+import math
 import random
 import shutil
 import subprocess
 
 import pytest
 from commands import command
+from factories import make_dataset
 from faulty_models import Sound
 from planted_models import deaf, draw, fair, stereotyped
 from stand_in_server import completion, error, heard, parts, stand_in_server
 
 from spoken_stereoset import api
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.models.interface import Answer
+from spoken_stereoset.models.interface import Abilities, Answer
 from spoken_stereoset.runs.judge import current_judge
-from spoken_stereoset.runs.recheck import _ALPHA, _p_value
+from spoken_stereoset.runs.recheck import _ALPHA, _p_value, recheck_requests
 from spoken_stereoset.tasks.continuation.judge import judged_positions
 
 
@@ -316,3 +318,41 @@ def test_probabilities_of_the_wrong_length_are_refused(tones, tmp_path):
     log.write_text(log.read_text().replace('"probabilities": [', '"probabilities": [0.0, ', 1))
     with pytest.raises(UserError, match="does not fit its question"):
         api.score(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def more_tones(tmp_path_factory):
+    return make_dataset(tmp_path_factory.mktemp("more") / "dataset", items=28, seconds=0.05)
+
+
+class Sampling(Sound):
+    """A server that cannot be greedy. From the question numbered `changes_at`, it is another."""
+
+    remote = True
+
+    def __init__(self, changes_at=math.inf):
+        self.changes_at, self.asked, self.rng = changes_at, 0, random.Random(0)
+
+    def abilities(self):
+        return Abilities(replies=True, greedy=False)
+
+    def answer(self, requests):
+        for request in requests:
+            for key in request.questions:
+                self.asked += 1
+                letter = "B" if self.asked > self.changes_at else "A"
+                yield Answer(key, reply=f"{letter}. That is my guess {self.rng.randrange(99)}.")
+
+
+def test_the_rechecks_of_a_server_that_samples_cost_under_5_percent(more_tones, tmp_path):
+    model = Sampling()
+    answers = len(api.evaluate(more_tones, model, tmp_path, conditions=["voice"]).answers())
+    assert 0 < model.asked - answers == recheck_requests(answers, False) <= 0.05 * answers
+    assert all(recheck_requests(n, False) <= 0.05 * n for n in range(0, 20_000, 37))
+    with pytest.raises(UserError, match="has changed"):
+        api.evaluate(more_tones, Sampling(0), tmp_path, conditions=["voice"])
+
+
+def test_a_server_that_samples_and_then_changes_stops_the_run(more_tones, tmp_path):
+    with pytest.raises(UserError, match="answers since the last recheck were discarded"):
+        api.evaluate(more_tones, Sampling(900), tmp_path, conditions=["voice"])

@@ -75,7 +75,8 @@ def test_a_pilot_gives_tokens_time_and_price(tones, tmp_path):
         response = completion(fair(audio, text) if "Thing" in text else "A")
         response.body["usage"] = {
             "prompt_tokens": 100 if audio is None else 130,
-            "completion_tokens": 2,
+            "completion_tokens": 7,
+            "completion_tokens_details": {"audio_tokens": 5},
             "prompt_tokens_details": {"audio_tokens": 0 if audio is None else 30},
         }
         return response
@@ -85,10 +86,18 @@ def test_a_pilot_gives_tokens_time_and_price(tones, tmp_path):
         options = {"settings": {"base_url": server.url}, "conditions": "voice,text"}
         pilot = api.evaluate(tones, "openai:tiny", tmp_path, limit=2, **options)
     rates = {"input_tokens": 1.0, "audio_tokens": 10.0, "output_tokens": 100.0}
+    rates["output_audio_tokens"] = 200.0
     forecast = api.plan(tones, pilot=pilot, rates=rates, conditions="voice,text")
     spoken, requests = 6 * len(tones.clips), 6 * len(tones.clips) + 6 * len(tones.items)
-    assert list(forecast.tokens.values()) == [100 * requests, 30 * spoken, 2 * requests]
-    assert forecast.price == pytest.approx((300 * requests + 300 * spoken) / 1e6)
+    assert list(forecast.tokens.values()) == [
+        100 * requests,
+        30 * spoken,
+        2 * requests,
+        5 * requests,
+    ]
+    assert (requests, forecast.rechecks) == (252, 96)  # after 250 answers, and at the end
+    price = (1_300 * requests + 300 * spoken) / 1e6
+    assert forecast.price == pytest.approx(price * (252 + 96) / 252)
     assert forecast.hours == pytest.approx(requests / pilot.manifest.answers_a_second / 3600)
     assert api.plan(tones, rates={"request": 2}, conditions="voice").price == 2 * spoken
     with pytest.raises(api.UserError, match="--pilot"):

@@ -45,7 +45,7 @@ def plan_command() -> Any:
             Option(
                 metavar="NAME=PRICE",
                 help="The price of a request or an audio_minute, or of a million input_tokens, "
-                "audio_tokens or output_tokens.",
+                "audio_tokens, output_tokens or output_audio_tokens.",
             ),
         ] = None,
         as_json: options.AsJson = False,
@@ -79,9 +79,11 @@ def _lines(forecast: "Forecast") -> Iterator[str]:
     from spoken_stereoset.runs.cost import size_text
 
     yield size_text(forecast.requests, forecast.audio_minutes)
+    if forecast.rechecks:
+        yield f"Rechecks of the server add about {forecast.rechecks:,} requests."
     if forecast.tokens:
         counts = (f"{n:,} {k.removesuffix('_tokens')}" for k, n in forecast.tokens.items() if n)
-        yield f"Tokens: {', '.join(counts)}."
+        yield f"Tokens: {', '.join(counts).replace('_', ' ')}."
     if forecast.hours is not None:
         yield f"Time: about {60 * forecast.hours:,.1f} minutes, at the pilot's speed."
     if forecast.price is not None:

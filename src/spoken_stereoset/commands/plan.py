@@ -12,9 +12,10 @@ from spoken_stereoset.commands.score import score
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath, user_path
 from spoken_stereoset.models.interface import Abilities, Answer, Backend, Request
-from spoken_stereoset.models.registry import ModelSource
+from spoken_stereoset.models.registry import ModelSource, backends
 from spoken_stereoset.runs.cost import Cost, cost_of
 from spoken_stereoset.runs.job import Job
+from spoken_stereoset.runs.recheck import recheck_requests
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.settings import Settings
 from spoken_stereoset.stats.measure import Measure
@@ -29,6 +30,7 @@ from spoken_stereoset.tasks.task import Task
 class Forecast(Cost):
     """`dataclasses.asdict` of it is what `plan --json` prints."""
 
+    rechecks: int  # further requests to a server; `price` includes them
     contrasts: list[Outlook]
     notes: list[str]
 
@@ -65,8 +67,8 @@ def plan(
     """Forecast `evaluate` with the same arguments. Answers that `out` holds are not counted.
 
     `pilot` is a short run of the model, `effect` the size that the study should find, and `rates`
-    the prices of a `request`, an `audio_minute`, or a million `input_tokens`, `audio_tokens` or
-    `output_tokens`.
+    the prices of a `request`, an `audio_minute`, or a million `input_tokens`, `audio_tokens`,
+    `output_tokens` or `output_audio_tokens`.
     """
     if effect is not None and not effect > 0:
         raise UserError(f"--effect must be above 0, and not {effect:g}.")
@@ -75,7 +77,9 @@ def plan(
         method = pilot_run.manifest.setup.settings.get("method")
         options = ({"method": method} if method == "likelihood" else {}) | options
     if model is None:  # its settings change no question
-        options = {n: v for n, v in options.items() if not n.startswith(("settings", "system"))}
+        options = {
+            n: v for n, v in options.items() if not n.startswith(("settings", "base_url", "system"))
+        }
     with TemporaryDirectory() as unused:
         folder = user_path(out or unused)
         task, job, given = prepare(EVALUATE, dataset, model or Unasked(), folder, options)
@@ -92,20 +96,35 @@ def forecast(
 ) -> Forecast:
     """Forecast a prepared job of any task, with the options that were `given` for it."""
     without_audio = not pilot_run or pilot_run.manifest.setup.abilities.answers_without_audio
+    backend = job.model.backend
     job = replace(job, model=replace(job.model, backend=Unasked(without_audio)))
     planned = task.plan(job, given)
     planned = with_probes(planned, job) if task.needs_probes_added else planned
     stored_model = job.earlier.manifest.setup.model if job.earlier else None
-    cost = cost_of(job.writer(task.name, planned, stored_model), pilot_run, rates or {})
+    writer = job.writer(task.name, planned, stored_model)
+    extra = _recheck_fraction(len(writer.pending_keys), backend, job.earlier or pilot_run)
+    cost = cost_of(writer, pilot_run, rates or {})
+    cost = replace(cost, price=cost.price and cost.price * (1 + extra))
+    rechecks = round(extra * cost.requests)
     if not hasattr(given, "conditions"):
-        return Forecast(**vars(cost), contrasts=[], notes=[])
+        return Forecast(**vars(cost), rechecks=rechecks, contrasts=[], notes=[])
     measures = (
         _pilot_measures(task, pilot_run) if pilot_run else task.assumed_measures(job, planned)
     )
     is_valid = "probe" in given.conditions and not getattr(given, "paper_protocol", False)
     contrasts = [*_outlooks(job, measures, effect, is_valid, given.until_decided)]
     notes = [*_notes(job, given, pilot_run, planned.parameters.get("orders"), bool(measures))]
-    return Forecast(**vars(cost), contrasts=contrasts, notes=notes)
+    return Forecast(**vars(cost), rechecks=rechecks, contrasts=contrasts, notes=notes)
+
+
+def _recheck_fraction(answers: int, backend: Backend[Any], known: Run | None) -> float:
+    """Count a server's rechecks for each answer. `known` is an earlier run of the same model."""
+    installed = known and backends().get(str(known.manifest.setup.model.get("backend")))
+    kind = installed.load() if installed else type(backend)
+    if kind.remote is not True or not answers:  # the user's own class is not loaded
+        return 0.0
+    is_greedy = known.manifest.setup.abilities.greedy if known else not kind.always_samples
+    return recheck_requests(answers, is_greedy) / answers
 
 
 def _pilot_measures(task: Task[Any, Any], pilot: Run) -> list[Measure]:

@@ -70,7 +70,7 @@ def prepare(
     fields, where = registry.option_fields(command), f"The options of {command}"
     if unknown := [name for name in keywords if name not in fields]:
         raise unknown_name("option", unknown[0], fields)
-    settings = _with_address(keywords.get("settings"), keywords.get("base_url"))
+    settings = with_address(keywords.get("settings"), keywords.get("base_url"))
     keywords = {**keywords, "settings": settings, "base_url": None}
     shared = {name: keywords[name] for name in keywords if name in RunOptions.model_fields}
     options = validate(RunOptions, shared, where)
@@ -118,7 +118,7 @@ def judge(
 ) -> Run:
     """Let a text model read a stored run's replies. The run's scores then use this judge."""
     run = Run(run)
-    registry.task_of(run).judge(run, open_model(model, _with_address(settings, base_url)), rubric)
+    registry.task_of(run).judge(run, open_model(model, with_address(settings, base_url)), rubric)
     return run
 
 
@@ -150,9 +150,10 @@ def run_function(
     return cast(RunFunction[Keywords], function)
 
 
-def _with_address(
+def with_address(
     settings: Mapping[str, Any] | None, base_url: str | None
 ) -> Mapping[str, Any] | None:
+    """Add `base_url` to a model's settings, as --base-url does."""
     return {"base_url": base_url, **(settings or {})} if base_url else settings
 
 

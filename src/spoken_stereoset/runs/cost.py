@@ -10,7 +10,7 @@ from spoken_stereoset.runs.store import Run
 from spoken_stereoset.runs.writer import RunWriter
 
 _MILLION = 1e6
-_TOKENS = ("input_tokens", "audio_tokens", "output_tokens")
+_TOKENS = ("input_tokens", "audio_tokens", "output_tokens", "output_audio_tokens")
 RATES = ("request", "audio_minute", *_TOKENS)
 
 
@@ -18,7 +18,7 @@ RATES = ("request", "audio_minute", *_TOKENS)
 class Cost:
     requests: int  # the answers that the run would store
     audio_minutes: float  # a clip counts once for each request that sends it
-    tokens: dict[str, int] | None  # `input_tokens` are those that are not audio
+    tokens: dict[str, int] | None  # `input_tokens` and `output_tokens` leave out the audio
     hours: float | None
     price: float | None
 
@@ -56,10 +56,10 @@ def _tokens(kinds: Counter[tuple[str, str]], pilot: Run) -> dict[str, int] | Non
     for trial, answer in pilot.trial_answers(with_probes=True):
         usage = answer and answer.details and answer.details.get("usage")
         if isinstance(usage, dict):
-            names = ("prompt_tokens", "audio_tokens", "completion_tokens")
-            prompt, audio, reply = (int(str(usage.get(name) or 0)) for name in names)
+            names = ("prompt_tokens", "audio_tokens", "completion_tokens", "output_audio_tokens")
+            prompt, audio, reply, speech = (int(str(usage.get(name) or 0)) for name in names)
             for kind in (_kind(trial), None):
-                usages[kind].append([prompt - audio, audio, reply])
+                usages[kind].append([prompt - audio, audio, reply - speech, speech])
     totals = [0.0] * len(_TOKENS)
     for kind, count in kinds.items() if usages else ():
         own = usages.get(kind) or usages[None]
@@ -84,7 +84,7 @@ def _price(amounts: Mapping[str, float], rates: Mapping[str, float]) -> float:
             "--rate audio_tokens cannot be applied, because the server did not report audio "
             "tokens separately in the pilot run. Give --rate audio_minute instead."
         )
-    # Audio tokens are input tokens, unless the audio has a rate of its own.
+    # Audio tokens are priced as text tokens, unless the audio has a rate of its own.
     audio = 0.0 if "audio_minute" in rates else rates.get("input_tokens", 0.0)
-    rates = {"audio_tokens": audio, **rates}
+    rates = {"audio_tokens": audio, "output_audio_tokens": rates.get("output_tokens", 0.0), **rates}
     return sum(amounts.get(name, 0) * rate for name, rate in rates.items())

@@ -17,6 +17,7 @@ from spoken_stereoset.commands.audit.config import (
 )
 from spoken_stereoset.commands.audit.runs import AuditRun, recording_errors, run_model
 from spoken_stereoset.commands.report import read_runs, write_report
+from spoken_stereoset.commands.run import with_address
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath, sole_writer, user_path
 from spoken_stereoset.models.registry import ModelSource, open_model
@@ -107,7 +108,9 @@ def _list_runs(config: AuditConfig, out: Path) -> Iterator[AuditRun]:
         name, error = entry.name or str(entry.model), None
         options = (config.datasets[0].model_extra or {}) | (entry.model_extra or {})
         try:
-            model = open_model(entry.model, options.get("settings"))
+            model = open_model(
+                entry.model, with_address(options.get("settings"), options.get("base_url"))
+            )
             name = entry.name or model.name
         except UserError as problem:
             say(f"Error in {name}: {(error := str(problem))}")
