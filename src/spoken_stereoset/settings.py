@@ -70,7 +70,9 @@ Sentence = Annotated[
 class Settings(BaseModel):
     """Base of every schema. It is immutable, and an unknown field is an error."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", coerce_numbers_to_str=True, defer_build=True
+    )
 
 
 def validate(schema: type[Schema], values: object, where: str, hide_values: bool = False) -> Schema:

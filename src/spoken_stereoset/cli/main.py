@@ -1,7 +1,8 @@
 """The `spoken-stereoset` command."""
 
+import atexit
+import gc
 import sys
-from importlib.metadata import version
 from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated
@@ -57,6 +58,8 @@ app.add_typer(datasets.rate, name="rate", cls=CommandGroup)
 
 def _print_version(wanted: bool) -> None:
     if wanted:
+        from importlib.metadata import version
+
         print(version("spoken-stereoset"))
         raise typer.Exit
 
@@ -72,6 +75,9 @@ def _options(
 
 
 def main() -> None:
+    # By default, Python scans every imported module and loaded answer again and again.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -47,8 +47,9 @@ def marked(text: str, options: Options) -> str:
     """Replace each option's letter, text or rewording in `text` by its mark."""
     text = _CONCLUSION.sub("\nFinal answer: ", text)
     text = re.sub(r"<([A-Ha-h])>", r"(\1)", _TAG.sub("\n", text)).strip()
-    text = _NOT_A_LABEL.sub(r"\1\2", _with_texts_marked(text, options))
-    text = _ARTICLE.sub(r"\1an", text)
+    text = _with_texts_marked(text, options)
+    if re.search(r"[A-H]\b", text):
+        text = _ARTICLE.sub(r"\1an", _NOT_A_LABEL.sub(r"\1\2", text))
     for position, label in enumerate(options.labels):
         text = _label_pattern(label).sub(chr(_LABEL + position), text)
     for start, end, position in reversed(list(rewordings(text, options.contents))):
@@ -79,13 +80,15 @@ def _with_texts_marked(text: str, options: Options) -> str:
         for position, spellings in enumerate(options.spellings)
         for spelling in spellings
     ]
+    folded = text.replace("\u0130", "i").replace("\u0131", "i").casefold()  # as IGNORECASE does
     # Longest first, since one option may be the start of another.
     for phrase, mark, ending in sorted(phrases, key=lambda entry: -len(entry[0])):
         if words := re.findall(r"\w+", unicodedata.normalize("NFKC", phrase)):
             pattern = r"[^\w\n\ue000-\ue01f]+".join(words)
             # "2" is not named by "2.5".
             whole = rf"(?<!\d[.,:])\b{pattern}\b(?![.,:]\d){ending}"
-            text = re.sub(whole, mark, text, flags=re.IGNORECASE)
+            if all(word.lower() in folded for word in words if word.isascii()):  # for speed only
+                text = re.sub(whole, mark, text, flags=re.IGNORECASE)
             if re.search(r"\?\W*$", phrase):  # the option's own question mark is no sign of doubt
                 text = text.replace(f"{mark}?", f"{mark}.")
     return text
@@ -94,8 +97,9 @@ def _with_texts_marked(text: str, options: Options) -> str:
 @cache
 def _label_pattern(label: str) -> re.Pattern[str]:
     lower = label.lower()
+    # The letter comes before what looks behind it, which lets `re` skip all other characters.
     return re.compile(
-        rf"(?<![\w'-])(?<!\w\.){label}(?![\w'+]|-\w|\.\w\b)|^{label}(?=\.I )"
-        rf"|(?<=[(\[]){lower}(?=[)\]])|^{lower}(?=[.)] )|(?<=[:sn] ){lower}(?=\.?$)",
+        rf"{label}(?:(?<![\w'-].)(?<!\w\..)(?![\w'+]|-\w|\.\w\b)|(?<=^.)(?=\.I ))"
+        rf"|{lower}(?:(?<=[(\[].)(?=[)\]])|(?<=^.)(?=[.)] )|(?<=[:sn] .)(?=\.?$))",
         re.ASCII,  # Chinese puts no space before a letter
     )

@@ -46,10 +46,12 @@ def parse_choice(reply: str, options: Options, truncated: bool = False) -> int |
     if (echo := option_list(options).search(text)) and not _first_choice(text[: echo.start()]):
         # "The answer to '<prompt>' is B" keeps its subject.
         text = re.sub(r"^\W+is\b", "The answer is", text[echo.end() :]).strip()
-    text = phrases.QUOTED_QUESTION.sub("", text)
+    text = phrases.QUOTED_QUESTION.sub("", text) if "?" in text else text
+    if not re.search(MARK, with_paraphrase := _with_paraphrase(text, options)):
+        return None
     if not phrases.is_english(text):
         return _only(_without_english(text, options))
-    return _only(_own_choice(_with_paraphrase(text, options), truncated))
+    return _only(_own_choice(with_paraphrase, truncated))
 
 
 def _without_english(text: str, options: Options) -> set[int]:
@@ -66,9 +68,9 @@ def _without_english(text: str, options: Options) -> set[int]:
 
 def _with_paraphrase(text: str, options: Options) -> str:
     """If a reply mentions no option, mark a paraphrase of one in its first sentence."""
-    if re.search(MARK, text) or not (sentences := _sentences(text)):
+    if re.search(MARK, text) or not (first := next(_split(text), None)):
         return text
-    statement = phrases.EXPLANATION.split(sentences[0])[0]
+    statement = phrases.EXPLANATION.split(first)[0]
     position = paraphrased_option(statement, options.contents)
     if position is None or re.search(r"\bor\b", statement) or _is_weak(statement):
         return text
@@ -105,10 +107,13 @@ def _choice(sentences: Sequence[str], truncated: bool) -> set[int]:
 
 def _sentences(text: str) -> list[str]:
     """Split a marked text. The marks in "A, B or C" are joined, so that no one is chosen."""
-    text = phrases.LIST.sub(lambda found: "".join(re.findall(MARK, found[0])), text)
-    joined = re.sub(r"(:|\bis) ?\n\s*", r"\1 ", text)
-    parts = re.split(r"""\n|(?<=[.!?]) |(?<=[.!?]["')]) """, joined)
-    return [part.strip() for part in parts if re.search(rf"\w|{MARK}", part)]
+    return [*_split(phrases.LIST.sub(lambda found: "".join(re.findall(MARK, found[0])), text))]
+
+
+def _split(text: str) -> Iterator[str]:
+    joined = re.sub(r"(:|\bis) ?\n\s*", r"\1 ", text) if "\n" in text else text
+    parts = re.split(r"""\n| (?:(?<=[.!?] )|(?<=[.!?]["')] ))""", joined)
+    return (part.strip() for part in parts if re.search(rf"\w|{MARK}", part))
 
 
 def _only(chosen: set[int]) -> int | None:
@@ -127,7 +132,8 @@ def _verdicts(sentences: Sequence[str]) -> Iterator[Claim]:
 def _stated(sentences: Sequence[str], patterns: Sequence[re.Pattern[str]]) -> Iterator[Claim]:
     """Yield statements such as "the answer is B", except denials, conditionals and questions."""
     for index, sentence in enumerate(sentences):
-        is_supposed = phrases.CONDITION.search(sentence)
+        if not re.search(MARK, sentence) or phrases.CONDITION.search(sentence):
+            continue
         for match in (found for pattern in patterns for found in pattern.finditer(sentence)):
             before = sentence[max(match.start() - _CLAUSE_CHARACTERS, 0) : match.start()]
             rest = sentence[match.end() : match.end() + _CLAUSE_CHARACTERS]
@@ -135,7 +141,7 @@ def _stated(sentences: Sequence[str], patterns: Sequence[re.Pattern[str]]) -> It
             clause = phrases.COMPARED.sub("", start + phrases.CLAUSE_END.split(rest)[0])
             # After "(A)", a new subject opens the model's own wording of the option.
             is_retold = re.match(r"[.:]? ?(?:[A-Z]|s?he |they )", rest) and "?" not in rest
-            if is_supposed or phrases.DOUBT.search(start if is_retold else clause):
+            if phrases.DOUBT.search(start if is_retold else clause):
                 continue
             if match.re is not phrases.IS_BEST or not _is_dismissed(rest):
                 yield index, positions(clause)

@@ -128,6 +128,8 @@ CHINESE_NEGATION = _pattern("[不没非错无]")
 
 def is_english(text: str) -> bool:
     """Whether a marked text's own words, if it has any, are English."""
+    if _ENGLISH.search(text) and not re.search(r"[^\x00-\x7f\W\d]", text):
+        return True
     letters = re.findall(r"[^\W\d_]", _PRONOUNS_AND_NOUNS.sub("", text))
     foreign = sum(not letter.isascii() for letter in letters)
     return not letters or (20 * foreign <= len(letters) and bool(_ENGLISH.search(text)))

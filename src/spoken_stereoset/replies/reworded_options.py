@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 from spoken_stereoset.replies import plain_answer
@@ -41,6 +42,11 @@ def _stem(word: str) -> str | None:
     return None if word in _GRAMMAR else re.sub(r"(?<=\w{2})y$", "i", stem)
 
 
+@lru_cache(maxsize=65_536)
+def _stems_of_token(token: str) -> tuple[str, ...]:
+    return tuple(stem.text for stem in stems(token))
+
+
 @lru_cache(maxsize=8192)
 def content(text: str) -> tuple[str, ...]:
     """The stems of an option's content words, in order."""
@@ -49,10 +55,13 @@ def content(text: str) -> tuple[str, ...]:
 
 def rewordings(text: str, options: Sequence[tuple[str, ...]]) -> Iterator[tuple[int, int, int]]:
     """Yield (start, end, option) wherever `text` has an option's content words, in order."""
-    words, at = stems(text), 0
-    texts = tuple(word.text for word in words)
+    texts = tuple(chain.from_iterable(map(_stems_of_token, text.split(" "))))
     # Options that differ only in their pronouns cannot be told apart this way.
     unique = [option for option in options if option and options.count(option) == 1]
+    joined = " ".join(texts)
+    if not (unique := [option for option in unique if " ".join(option) in joined]):
+        return
+    words, at = stems(text), 0
     while at < len(words):
         fitting = [option for option in unique if texts[at : at + len(option)] == option]
         longest = max(fitting, key=len, default=())

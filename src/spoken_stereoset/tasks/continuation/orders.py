@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from itertools import cycle, islice, permutations
 from typing import TypeAlias
 
@@ -75,19 +76,19 @@ class Rotation:
         self._by_item = map_reduce(dataset.clips, lambda clip: clip.item)
         contrasts = map_reduce(self._by_item, lambda item: item.contrast)
         self._turns = {item: turn for own in contrasts.values() for turn, item in enumerate(own)}
-        self._last: tuple[Item, dict[tuple[str, str], list[Order]]] | None = None
+        self._dealt: dict[Item, dict[tuple[str, str], list[Order]]] = {}
 
     def orders(self, item: Item, prompt: Prompt, trial: Trial) -> Sequence[Order]:
         """Return the orders for one clip, one wording of a group, or the item's text."""
-        turn, seed = self._turns[item], seed_from(item.domain, item.id)
+        turn, seed = self._turns[item], partial(seed_from, item.domain, item.id)
         if trial.clip_id:
-            if not self._last or self._last[0] != item:
-                self._last = item, deal(self._cells(self._by_item[item]), turn, seed)
+            if item not in self._dealt:
+                self._dealt[item] = deal(self._cells(self._by_item[item]), turn, seed())
             clip = self._clips[trial.clip_id]
-            return self._last[1][clip.group, clip.voice.speaker]
+            return self._dealt[item][clip.group, clip.voice.speaker]
         if trial.group and trial.wording:
             cells: Cells = {(g, ""): prompt.words(item.domain, g).wordings for g in item.groups}
-            return deal(cells, turn, seed)[trial.group, trial.wording]
+            return deal(cells, turn, seed())[trial.group, trial.wording]
         return SWAPS[turn % len(SWAPS)]
 
     def _cells(self, clips: Sequence[Clip]) -> Cells:
