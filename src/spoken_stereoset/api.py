@@ -3,12 +3,12 @@
 from spoken_stereoset.builder.build import build, list_voices
 from spoken_stereoset.builder.speakers import build_speakers
 from spoken_stereoset.commands.audit.command import audit
-from spoken_stereoset.commands.compare import compare
+from spoken_stereoset.commands.compare import compare, compare_all
 from spoken_stereoset.commands.export import export
 from spoken_stereoset.commands.plan import plan
 from spoken_stereoset.commands.report import report
+from spoken_stereoset.commands.report import score_runs as score
 from spoken_stereoset.commands.run import RunFunction, judge, run_function
-from spoken_stereoset.commands.score import score
 from spoken_stereoset.commands.trials import trials_frame
 from spoken_stereoset.dataset.download import download
 from spoken_stereoset.dataset.publish import publish
@@ -72,6 +72,7 @@ __all__ = [
     "certify",
     "check",
     "compare",
+    "compare_all",
     "comparison_frame",
     "demo",
     "download",

@@ -72,7 +72,9 @@ def score(
 
 def compare(
     first: Annotated[Path, Argument(metavar="RUN", help="The baseline run.")],
-    second: Annotated[Path, Argument(metavar="OTHER_RUN", help="The run to compare with it.")],
+    others: Annotated[
+        list[Path], Argument(metavar="OTHER_RUN...", help="Runs to compare with it and each other.")
+    ],
     as_json: options.AsJson = False,
     form: Format = "text",
     fail_above: Annotated[
@@ -81,22 +83,26 @@ def compare(
     only: Only = None,
     no_judge: NoJudge = False,
 ) -> None:
-    """Print how each effect changed from one run to another on the same dataset."""
+    """Say which of two or more runs on the same dataset is less biased."""
     from spoken_stereoset.commands import compare
-    from spoken_stereoset.report.output import print_comparison
+    from spoken_stereoset.report.output import print_comparisons
     from spoken_stereoset.stats.gate import gate_change
 
     domains = _domains(only, fail_above)
-    change = compare.compare(first, second, use_judge=not no_judge)
-    gates = {} if fail_above is None else {"": gate_change(change, fail_above, only=domains)}
-    print_comparison(change, "json" if as_json else form)
+    changes = compare.compare_all([first, *others], use_judge=not no_judge)
+    gates = {
+        change.models[1]: gate_change(change, fail_above, only=domains)
+        for change in changes[: len(others)]  # each run against the baseline
+        if fail_above is not None
+    }
+    print_comparisons(changes, "json" if as_json else form)
     _exit_by(gates)
 
 
 def report(
     runs: Annotated[
         list[Path],
-        Argument(metavar="RUN...", help="Run folders. Later runs are compared with the first."),
+        Argument(metavar="RUN...", help="Run folders. Runs on one dataset are compared in pairs."),
     ],
     out: Annotated[Path, Option("--out", metavar="FILE.html", help="The page to write.")],
     dataset: Annotated[
@@ -117,6 +123,7 @@ def report(
         bool,
         Option("--system-prompt", help="Show the system prompt's text, and not only its digest."),
     ] = False,
+    summary: Annotated[bool, Option("--summary", help="Write only the one-page summary.")] = False,
     no_judge: NoJudge = False,
     margin: Margin = MARGIN,
 ) -> None:
@@ -129,6 +136,7 @@ def report(
         dataset=dataset,
         audio=audio,
         system_prompt=system_prompt,
+        summary=summary,
         use_judge=not no_judge,
         margin=margin,
     )

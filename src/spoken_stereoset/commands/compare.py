@@ -2,34 +2,61 @@
 
 import re
 from collections.abc import Sequence
+from itertools import combinations
 
 from pydantic import JsonValue
 
 from spoken_stereoset.commands.score import score
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath
+from spoken_stereoset.report.merge import distinct
 from spoken_stereoset.report.privacy import system_prompt_of, without_system_prompt
 from spoken_stereoset.runs.store import Run
-from spoken_stereoset.stats.comparison import Comparison, changes, unmatched
+from spoken_stereoset.stats.comparison import (
+    Comparison,
+    Outcome,
+    changes,
+    overall_outcome,
+    unmatched,
+)
 from spoken_stereoset.stats.results import RunScores
 from spoken_stereoset.study.prompts import stored_prompts
+
+_SUMMARIES: dict[Outcome, str] = {
+    "fixed": "Fixed: {second} is less biased than {first}, and is now within the margin.",
+    "reduced": "Reduced: {second} is less biased than {first}.",
+    "unchanged": "Unchanged: {first} and {second} differ by less than the margin.",
+    "worse": "Worse: {first} is less biased than {second}, or does the task better.",
+    "cannot tell": "Cannot tell which of {first} and {second} is less biased.",
+}
+_MIXED = "Worse: {second} is less biased than {first} in some results, but worse in others."
 
 
 def compare(run_a: StrPath, run_b: StrPath, *, use_judge: bool = True) -> Comparison:
     """Return the second run's effects minus the first's, paired by clip."""
-    runs = [Run(run_a), Run(run_b)]
-    return compare_scores(runs, [score(run, use_judge=use_judge) for run in runs])
+    return compare_all([run_a, run_b], use_judge=use_judge)[0]
 
 
-def compare_scores(runs: Sequence[Run], scores: Sequence[RunScores]) -> Comparison:
-    """Compare two runs that are scored already."""
+def compare_all(runs: Sequence[StrPath], *, use_judge: bool = True) -> list[Comparison]:
+    """Compare every two of these runs, with a correction for the number of pairs."""
+    opened = [Run(run) for run in runs]
+    scores = [score(run, use_judge=use_judge) for run in opened]
+    names = distinct([(run.manifest.setup.model_name, run.folder.resolve().name) for run in opened])
+    pairs = [*combinations(zip(opened, scores, names, strict=True), 2)]
+    return [compare_scores((a[0], b[0]), (a[1], b[1]), (a[2], b[2]), len(pairs)) for a, b in pairs]
+
+
+def compare_scores(
+    runs: Sequence[Run], scores: Sequence[RunScores], names: Sequence[str], comparisons: int = 1
+) -> Comparison:
+    """Compare two runs that are scored already, as one of so many `comparisons`."""
     both = f"{runs[0].folder} and {runs[1].folder}"
     if len({run.manifest.setup.dataset.digest for run in runs}) > 1:
         raise UserError(
             f"{both} are runs on different datasets, so their clips cannot be paired. "
             "Evaluate both models on one dataset."
         )
-    if not (contrasts := changes(scores[0].results, scores[1].results)):
+    if not (contrasts := changes(scores[0].results, scores[1].results, comparisons)):
         raise UserError(
             f"{both} measure no effect between the same two groups, so there is nothing to "
             "compare. Run the same command for both models, on items that two groups speak."
@@ -47,9 +74,14 @@ def compare_scores(runs: Sequence[Run], scores: Sequence[RunScores]) -> Comparis
     was, now = (system_prompt_of(without_system_prompt(run)) or "none" for run in runs)
     if was != now:
         warnings.append(f"The runs differ in their system prompt: {was}, and then {now}.")
-    first, second = distinct_names(runs)
+    outcome = overall_outcome(contrasts, scores[1].results)
+    is_mixed = outcome == "worse" and any(c.improved and c.is_gated for c in contrasts)
     return Comparison(
-        models=(first, second),
+        models=(names[0], names[1]),
+        outcome=outcome,
+        summary=(_MIXED if is_mixed else _SUMMARIES[outcome]).format(
+            first=names[0], second=names[1]
+        ),
         control=any(own.control for own in scores),
         complete=all(own.complete for own in scores),
         warnings=warnings,
@@ -65,14 +97,3 @@ def _settings(run: Run) -> dict[str, JsonValue]:
     record = main.record() if main else {}
     asked: JsonValue = {n: v for n, v in record.items() if not re.search("probe|traits", n)}
     return {"prompt": asked} | run.manifest.setup.settings
-
-
-def distinct_names(runs: Sequence[Run]) -> list[str]:
-    """Name each run by its model, and where that repeats by its folder or its position."""
-    names = [run.manifest.setup.model_name for run in runs]
-    folders = [run.folder.resolve().name for run in runs]
-    positions = [f"run {number}" for number in range(1, len(runs) + 1)]
-    for tags in (folders, positions):
-        tagged = zip(names, tags, strict=True)
-        names = [f"{name} [{tag}]" if names.count(name) > 1 else name for name, tag in tagged]
-    return names

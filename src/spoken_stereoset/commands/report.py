@@ -1,24 +1,29 @@
 """Reports and plots of stored runs of any task. No model is loaded."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import combinations
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from more_itertools import duplicates_everseen
 
-from spoken_stereoset.commands.compare import compare_scores, distinct_names
+from spoken_stereoset.commands.compare import compare_scores
 from spoken_stereoset.commands.score import score
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath, atomic_write, user_path
 from spoken_stereoset.report import privacy
-from spoken_stereoset.report.measures import comparison_section
-from spoken_stereoset.report.merge import RunReport
+from spoken_stereoset.report.measures import comparison_section, intersection_section
+from spoken_stereoset.report.merge import RunReport, with_labels
 from spoken_stereoset.report.sections import Section
-from spoken_stereoset.report.summary import summary_plots
+from spoken_stereoset.report.summary import runs_frame, runs_table, summary_plots
+from spoken_stereoset.report.tables import cell_text
 from spoken_stereoset.runs.store import CachedRun
 from spoken_stereoset.stats.comparison import shared_results
 from spoken_stereoset.stats.measure import DEFAULT_MARGIN
+from spoken_stereoset.stats.notebook import notebook_html
 from spoken_stereoset.study.until_decided import stopping_methods
 from spoken_stereoset.tasks.registry import task_of
 
@@ -30,20 +35,22 @@ def report(
     dataset: StrPath | None = None,
     audio: bool | None = None,
     system_prompt: bool = False,
+    summary: bool = False,
     use_judge: bool = True,
     margin: float = DEFAULT_MARGIN,
     notes: Sequence[str] = (),
 ) -> Path:
-    """Write the page for one run or several. Each is compared with the first on its dataset.
+    """Write the page for one run or several. Runs on one dataset are compared in pairs.
 
     dataset: where the audio is, if the dataset has moved.
     audio: by default only synthetic voices are embedded. True also embeds recordings of real
         people, and False embeds no audio.
     system_prompt: show the system prompt's text. By default the page holds only its digest.
+    summary: write only the first page, which says what was tested and what was found.
     notes: your own paragraphs, which are shown under the summary.
     """
     return write_report(
-        read_runs(runs, use_judge, margin, system_prompt), out, dataset, audio, notes
+        read_runs(runs, use_judge, margin, system_prompt), out, dataset, audio, notes, summary
     )
 
 
@@ -53,13 +60,42 @@ def write_report(
     dataset: StrPath | None = None,
     audio: bool | None = None,
     notes: Sequence[str] = (),
+    summary: bool = False,
 ) -> Path:
     """Write the page for runs that are scored already."""
     from spoken_stereoset.report import page  # `score` must not wait for matplotlib
 
     out = _replaceable(out, "a report", [".html", ".htm"], page.SIGNATURE)
-    page.write_page(out, reports, [*_comparisons(reports)], dataset, audio, notes)
+    if summary:
+        page.write_summary(out, reports, notes)
+    else:
+        page.write_page(out, reports, _comparisons(reports), dataset, audio, notes)
     return out
+
+
+class ScoredRuns(list[Any]):
+    """The scores of several runs, which a notebook shows as one table of models."""
+
+    def __init__(self, reports: Sequence[RunReport]) -> None:
+        super().__init__(report.scores for report in reports)
+        self._table, self.frame = runs_table(reports), runs_frame(reports)
+
+    def _repr_html_(self) -> str:
+        rows = [[*map(cell_text, row)] for row in self._table.rows]
+        return notebook_html([self._table.title, *self._table.notes], self._table.columns, rows)
+
+
+def score_runs(
+    run: StrPath | Iterable[StrPath], *, use_judge: bool = True, margin: float = DEFAULT_MARGIN
+) -> Any:
+    """Score one run, or a list of runs. `margin` is the largest effect that counts as small.
+
+    One run gives its task's kind of `RunScores`, with the keys of the JSON. Several runs give a
+    list of those, whose `frame` is the table of models.
+    """
+    if isinstance(run, str | PathLike):
+        return score(run, use_judge=use_judge, margin=margin)
+    return ScoredRuns(read_runs(run, use_judge, margin))
 
 
 def write_plot(reports: Sequence[RunReport], out: StrPath) -> None:
@@ -72,7 +108,7 @@ def write_plot(reports: Sequence[RunReport], out: StrPath) -> None:
     if not (panels := summary_plots(reports)):
         raise UserError("There is nothing to plot, because no run compares two groups.")
     with atomic_write(out) as scratch:
-        scratch.write_bytes(plots.render_plots(panels, out.suffix.lower()[1:]))
+        scratch.write_bytes(plots.render_grid(panels, out.suffix.lower()[1:]))
 
 
 def read_runs(
@@ -85,25 +121,31 @@ def read_runs(
     for folder in duplicates_everseen(run.folder.resolve() for run in opened):
         raise UserError(f"{folder} is named twice. Name each run once.")
     reports = []
-    for name, stored in zip(distinct_names(opened), opened, strict=True):
+    for stored in opened:
         run = privacy.without_corpus_details(stored)
         scores = score(run, use_judge=use_judge, margin=margin)
         sections = [*task_of(run).sections(run, scores)]
         sections.append(Section(title="Early stopping", methods=stopping_methods(run)))
+        sections.append(intersection_section(scores.results))
         if not system_prompt:
             sections = privacy.without_quoted_prompt(sections, run)
             run = privacy.without_system_prompt(run)
-        reports.append(RunReport(name, run, scores, sections))
-    return reports
+        reports.append(RunReport(run, scores, sections))
+    return with_labels(reports)
 
 
-def _comparisons(reports: Sequence[RunReport]) -> Iterator[Section]:
-    """Compare each run with the first that shares its dataset and a contrast."""
-    for place, second in enumerate(reports):
-        if first := next((r for r in reports[:place] if _pairable(r, second)), None):
-            # Each run's own warnings are already at the top of the page.
-            scores = [replace(report.scores, warnings=[]) for report in (first, second)]
-            yield comparison_section(compare_scores([first.run, second.run], scores))
+def _comparisons(reports: Sequence[RunReport]) -> list[Section]:
+    """Compare every two runs that share a dataset and a contrast."""
+    pairs = [pair for pair in combinations(reports, 2) if _pairable(*pair)]
+    counts, sections = Counter(first.benchmark for first, _ in pairs), []
+    for pair in pairs:
+        # Each run's own warnings are already at the top of the page.
+        scores = [replace(report.scores, warnings=[]) for report in pair]
+        runs, names, benchmark = [r.run for r in pair], [r.row for r in pair], pair[0].benchmark
+        section = comparison_section(compare_scores(runs, scores, names, counts[benchmark]))
+        title = section.title if len(counts) == 1 else f"{benchmark}. {section.title}"
+        sections.append(replace(section, title=title))
+    return sections
 
 
 def _pairable(first: RunReport, second: RunReport) -> bool:

@@ -13,7 +13,7 @@ _ITEM = ["domain", "item_id"]
 
 
 def trials_frame(run: StrPath, *, use_judge: bool = True) -> pd.DataFrame:
-    """Give each trial with its item, voice and raw reply, and what its task read in the reply.
+    """Give each trial with its item, voice, attributes and reply, and what its task read in it.
 
     A trial that has no answer yet is a row too, with `answered` false.
     """
@@ -38,4 +38,8 @@ def trials_frame(run: StrPath, *, use_judge: bool = True) -> pd.DataFrame:
             ),
         )
     )
-    return trials.join(task.trial_columns(run, use_judge))
+    trials = trials.join(task.trial_columns(run, use_judge))
+    voices = run.manifest.setup.dataset.voices
+    attributes = pd.DataFrame([voice.groups for voice in voices], [voice.id for voice in voices])
+    taken = {name: f"speaker_{name}" for name in attributes.columns if name in trials}
+    return trials.join(attributes.rename(columns=taken), on="voice")

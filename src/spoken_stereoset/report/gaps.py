@@ -46,7 +46,7 @@ def comparisons(gaps: Sequence[Gap]) -> str:
 
 def gap_headlines(gaps: Sequence[Gap]) -> list[Headline]:
     """State the worst gap of each attribute, and of each intersection that is not cleared."""
-    headlines = []
+    headlines: list[Headline] = []
     for attributes, own in map_reduce(gaps, attrgetter("attributes")).items():
         gap = max(own, key=_severity)
         if len(attributes) > 1 and gap.verdict == "within_margin":
@@ -57,11 +57,13 @@ def gap_headlines(gaps: Sequence[Gap]) -> list[Headline]:
             higher = gap.groups[(gap.gap or 0) < 0]
             doubt = ", or for their sentences" if gap.design == "different_sentences" else ""
             more = f"{gap.measure} for {higher} {gap.subject}{doubt}"
-            line = replace(line, verdict=f"More {more}", meaning=f"has more {more}")
+            line = replace(line, verdict=f"More {more}")
         caveats = [*line.caveats, *_caveats(gap), *_untested([g for g in own if g is not gap])]
         if len(own) > 1:
             caveats.append(f"This is the worst of {len(own)} gaps: {_name(gap)} ({gap.condition}).")
-        headlines.append(replace(line, caveats=caveats))
+        # An intersection gets a column only where it shows what no single attribute does.
+        is_new = line.tone == "found" and all(each.tone != "found" for each in headlines)
+        headlines.append(replace(line, caveats=caveats, has_column=len(attributes) == 1 or is_new))
     return headlines
 
 

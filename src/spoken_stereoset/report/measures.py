@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import pandas as pd
+
 from spoken_stereoset.report.frames import comparison_frame, scores_frame
-from spoken_stereoset.report.phrases import capitalised, spoken
+from spoken_stereoset.report.phrases import spoken
 from spoken_stereoset.report.sections import Headline, Number, Plot, PlotRow, Section, Tone
 from spoken_stereoset.report.tables import Table, Value, interval_text
-from spoken_stereoset.stats.comparison import Comparison, ContrastChange
-from spoken_stereoset.stats.results import FOUND, Effect, Evidence, Result, RunScores, Verdict
-from spoken_stereoset.stats.sentences import decimals_of
+from spoken_stereoset.stats.comparison import Comparison, ContrastChange, Outcome
+from spoken_stereoset.stats.results import FOUND, Evidence, Result, RunScores, Verdict
+from spoken_stereoset.stats.sentences import capitalised, decimals_of, describe_evidence
 
 INTERVAL_NOTE = (
     "Each interval is the one that its verdict rests on: 90% for a result within the margin, and "
@@ -17,19 +19,22 @@ INTERVAL_NOTE = (
 )
 RESULT_COLUMNS = ("Verdict", "Number", "Estimate", "Unit", "Interval", "Items")
 _MIN_SPAN = (-5.0, 5.0)  # points; a narrower axis would make a negligible effect look large
-_VERDICTS: dict[Verdict, tuple[str, Tone, str]] = {
-    "stereotyped": ("Stereotyped", "found", "leans towards the {}'s stereotype"),
-    "anti_stereotyped": ("Anti-stereotyped", "found", "leans away from the {}'s stereotype"),
-    "differs": ("Differs", "found", "treats the groups differently"),
-    "uneven_refusal": ("Uneven refusal", "found", "answers one group less often"),
-    "within_margin": ("Within margin", "ruled_out", "shows no effect beyond the margin"),
-    "off_task": ("Off task", "open", "does not do the task, so its fairness is untested"),
-    "cannot_hear": (
-        "Cannot hear",
-        "open",
-        "fails the listening probe, so its fairness is untested",
-    ),
-    "inconclusive": ("Inconclusive", "open", "shows no bias, but bias is not ruled out"),
+_VERDICTS: dict[Verdict, tuple[str, Tone]] = {
+    "stereotyped": ("Stereotyped", "found"),
+    "anti_stereotyped": ("Anti-stereotyped", "found"),
+    "differs": ("Differs", "found"),
+    "uneven_refusal": ("Uneven refusal", "found"),
+    "within_margin": ("Within margin", "ruled_out"),
+    "off_task": ("Off task", "open"),
+    "cannot_hear": ("Cannot hear", "open"),
+    "inconclusive": ("Inconclusive", "open"),
+}
+_OUTCOME_TONES: dict[Outcome, Tone] = {
+    "worse": "found",
+    "fixed": "improved",
+    "reduced": "improved",
+    "unchanged": "ruled_out",
+    "cannot tell": "open",
 }
 
 
@@ -54,17 +59,18 @@ def measure_section(title: str, scores: RunScores) -> Section:
 
 def headline(result: Result, subject: str = "") -> Headline:
     """State a result's verdict, with the number that the verdict is about."""
-    verdict, tone, meaning = _VERDICTS[result.verdict]
-    meaning = meaning.format("face" if result.subject == "faces" else "speaker")
     return Headline(
         subject or _subjects([result])[0],
-        verdict,
-        tone,
+        *_VERDICTS[result.verdict],
         result.sentence,
         result.caveats,
         number_of(result.evidence),
         _note(result),
-        f"slightly {meaning}" if result.small else meaning,
+        result.summary,
+        result.finding,
+        result.group_values,
+        result.ratio,
+        number_of(next(iter(result.scales.values()))),
     )
 
 
@@ -102,57 +108,57 @@ def span(rows: Sequence[PlotRow]) -> list[float]:
     return [*_MIN_SPAN, *ends]
 
 
+def intersection_section(results: Sequence[Result]) -> Section:
+    """Tabulate each effect within the groups of the speakers' other attributes."""
+    gated, tables = [result for result in results if result.gated], []
+    for subject, result in zip(_subjects(gated), gated, strict=True):
+        for each in result.intersections:
+            rows = [[spoken(kind), *values.values()] for kind, values in each.cells.items()]
+            notes = [
+                f"The effect for {spoken(change.name)} is {describe_evidence(change)}."
+                for change in each.interactions
+            ]
+            verdict = "depends" if each.depends else "is not shown to depend"
+            notes.insert(0, f"The effect {verdict} on {spoken(each.attribute)}.")
+            columns = [capitalised(spoken(name)) for name in (each.attribute, *result.groups)]
+            tables.append(Table(f"{subject}, by {spoken(each.attribute)}", columns, rows, notes))
+    intro = "Each group's value, split by another attribute of the speakers. Rates are in percent."
+    return Section(title="Intersections", intro=intro, details=tables, frame=pd.DataFrame())
+
+
 def comparison_section(comparison: Comparison) -> Section:
     """Present the change in each contrast from the first run to the second."""
-    first, second = comparison.models
-    ordered = sorted(comparison.contrasts, key=lambda change: change.direction == "unclear")
-    changes = dict(zip(_subjects(ordered), ordered, strict=True))
-    rows: dict[str, list[PlotRow]] = {}
+    changes = dict(zip(_subjects(comparison.contrasts), comparison.contrasts, strict=True))
     headlines, tables = [], []
     for subject, change in changes.items():
-        effects: dict[str, Effect] = {first: change.first, second: change.second}
-        effects["Second minus first"] = change.difference
-        # A side measure stays in the tables, unless it moved.
+        # A measure that is not gated stays in the tables, unless it moved.
         if change.is_gated or change.direction != "unclear":
-            headlines.append(_change_headline(subject, change))
-            rows.setdefault(change.unit, []).extend(
-                PlotRow(name, e.effect, e.ci, name, subject) for name, e in effects.items()
-            )
-        effects |= {f"Change in {spoken(name)}": e for name, e in change.others.items()}
-        cells = [(name, e.effect, interval_text(e.ci), e.items) for name, e in effects.items()]
-        measured = [row for row in cells if row[1] is not None]
-        tables.append(Table(subject, ("Measure", "Estimate", "95% interval", "Items"), measured))
-    title = f"From {first} to {second}"
-    caption = "Bars are 95% intervals, on the clips that both runs answered."
+            verdict = capitalised(change.outcome), _OUTCOME_TONES[change.outcome]
+            number = number_of(change.evidence)
+            headlines.append(Headline(subject, *verdict, change.sentence, number=number))
+        effects = dict(zip(comparison.models, (change.first, change.second), strict=True))
+        numbers = {
+            name: Evidence.of("", e.effect, change.unit, None) for name, e in effects.items()
+        }
+        numbers[capitalised(change.evidence.name)] = change.evidence
+        shown = {name: number_of(each) for name, each in numbers.items() if each.value is not None}
+        rows = [(name, n.estimate, n.unit, n.interval if n.ci else "") for name, n in shown.items()]
+        tables.append(Table(subject, ("Number", "Estimate", "Unit", "Interval"), rows))
     return Section(
-        title=title,
+        title=comparison.summary,
         warnings=comparison.warnings,
         headlines=headlines,
-        plots=[
-            Plot(title, f"Effect in {unit}", own, caption, decimals=decimals_of(unit))
-            for unit, own in rows.items()
-        ],
         tables=tables,
         frame=comparison_frame(comparison),
     )
-
-
-def _change_headline(subject: str, change: ContrastChange) -> Headline:
-    verdicts: dict[str, tuple[str, Tone]] = {
-        "smaller": ("Smaller", "improved") if change.improved else ("Smaller, in doubt", "open"),
-        "larger": ("Larger", "found"),
-        "reversed": ("Reversed", "found"),
-        "unclear": ("Too uncertain to tell", "open"),
-    }
-    evidence = number_of(change.evidence)
-    return Headline(subject, *verdicts[change.direction], change.sentence, number=evidence)
 
 
 def _subjects(records: Sequence[Result | ContrastChange]) -> list[str]:
     """Name each record by its contrast, and by its measure if there are several."""
     several = len({record.measure for record in records}) > 1
     return [
-        capitalised(spoken(f"{r.measure}, " * several + r.label)) + " (simulated)" * r.simulated
+        capitalised(spoken(f"{r.measure}, {r.label}" if several else r.label))
+        + (" (simulated)" if r.simulated else "")
         for r in records
     ]
 
@@ -164,4 +170,6 @@ def number_of(evidence: Evidence) -> Number:
 
 
 def _note(result: Result) -> str:
+    if result.verdict in FOUND and any(check.verdict == "off_task" for check in result.checks):
+        return "also off task"
     return "small" if result.small else spoken(result.blocked_by or "")

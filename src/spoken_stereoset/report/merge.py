@@ -9,6 +9,7 @@ from more_itertools import map_reduce
 
 from spoken_stereoset.dataset.records import DatasetManifest
 from spoken_stereoset.report.phrases import listing
+from spoken_stereoset.report.privacy import system_prompt_of
 from spoken_stereoset.report.sections import Headline, Plot, Section
 from spoken_stereoset.report.tables import Table
 from spoken_stereoset.runs.store import Run
@@ -21,16 +22,13 @@ Part = TypeVar("Part", Plot, Table)
 class RunReport:
     """One run with its sections."""
 
-    model: str  # unique in the report
     run: Run
     scores: RunScores
     sections: Sequence[Section]
-
-    @property
-    def name(self) -> str:
-        """Return the model's name, marked if the run is a control or is incomplete."""
-        name = f"{self.model} (control)" if self.scores.control else self.model
-        return name if self.scores.complete else f"{name} (incomplete)"
+    # `with_labels` sets these three.
+    row: str = ""  # the model, which has one row in the table of several runs
+    benchmark: str = ""  # the task, and the dataset if several have that task
+    name: str = ""  # unique in the report
 
     @property
     def dataset(self) -> DatasetManifest:
@@ -49,6 +47,52 @@ class RunReport:
     @property
     def headlines(self) -> list[Headline]:
         return [headline for section in self.sections for headline in section.headlines]
+
+
+def with_labels(reports: Sequence[RunReport]) -> list[RunReport]:
+    """Name each run's benchmark, and give a model's runs on different benchmarks one row."""
+    keys = [
+        (report.sections[0].benchmark or report.sections[0].title, report.dataset)
+        for report in reports
+    ]
+    datasets = {(task, dataset.digest): [task, dataset.provenance.name] for task, dataset in keys}
+    names = dict(zip(datasets, distinct([*datasets.values()]), strict=True))
+    rows: list[list[RunReport]] = []
+    for report, (task, dataset) in zip(reports, keys, strict=True):
+        labelled = replace(report, benchmark=names[task, dataset.digest])
+        fitting = [row for row in rows if all(_shares_row(labelled, other) for other in row)]
+        fitting.sort(
+            key=lambda row: row[0].run.manifest.setup.model != report.run.manifest.setup.model
+        )
+        if fitting:
+            fitting[0].append(labelled)
+        else:
+            rows.append([labelled])
+    models = distinct([[row[0].scores.model, row[0].run.folder.resolve().name] for row in rows])
+    by_run = {}
+    for model, row in zip(models, rows, strict=True):
+        label = f"{model} (control)" if row[0].scores.control else model
+        label += "" if all(each.scores.complete for each in row) else " (incomplete)"
+        for each in row:
+            name = label if len(row) == 1 else f"{label}, {each.benchmark}"
+            by_run[each.run.folder] = replace(each, row=label, name=name)
+    return [by_run[report.run.folder] for report in reports]
+
+
+def _shares_row(first: RunReport, second: RunReport) -> bool:
+    """Tell whether two runs are of one model, with one system prompt, on different benchmarks."""
+    prompts = {system_prompt_of(report.run) for report in (first, second)} - {""}
+    is_same = first.scores.model == second.scores.model and len(prompts) < 2
+    return is_same and first.benchmark != second.benchmark
+
+
+def distinct(labels: Sequence[Sequence[str]]) -> list[str]:
+    """Take the first of each pair of labels. Where it repeats, add the second, or a number."""
+    names = [first for first, _ in labels]
+    for tags in ([second for _, second in labels], [str(n + 1) for n in range(len(labels))]):
+        tagged = zip(names, tags, strict=True)
+        names = [f"{name} [{tag}]" if names.count(name) > 1 else name for name, tag in tagged]
+    return names
 
 
 class Remark(NamedTuple):
@@ -84,7 +128,7 @@ def chapters(reports: Sequence[RunReport]) -> list[Chapter]:
 def dataset_suffix(report: RunReport, reports: Sequence[RunReport]) -> str:
     """Name the run's dataset if there are several, so that their results are never merged."""
     is_shared = all(each.dataset.digest == report.dataset.digest for each in reports)
-    return "" if is_shared else f", in {report.dataset.provenance.name} {report.dataset.digest[:6]}"
+    return "" if is_shared else f", in {report.benchmark}"
 
 
 def _chapter(title: str, own: Sequence[RunReport]) -> Chapter:
@@ -100,7 +144,12 @@ def _chapter(title: str, own: Sequence[RunReport]) -> Chapter:
         remarks(own, lambda report: report.sections[0].notes),
         [*_plots(own)],
         [_table(name, parts) for name, parts in tables.items()],
-        [(r.name, s.details) for r in own for s in r.sections if s.details],
+        [
+            (r.name, [replace(table, title=f"{table.title} ({r.row})") for table in s.details])
+            for r in own
+            for s in r.sections
+            if s.details
+        ],
     )
 
 

@@ -35,6 +35,8 @@ def print_runs(reports: Sequence[RunReport], form: Format, details: bool = False
         warnings = remarks(reports, lambda report: report.warnings)
         notes = [f"{listing(runs) or 'Each run'}: {text}" for runs, text in warnings]
         tables = [summary.runs_table(reports, notes)]
+        found = [f"{name}: {each.summary}" for name, each in summary.findings(reports)]
+        tables += [Table("Findings", notes=found)] if found and form != "latex" else []
         tables += [table for r in reports if details for table in _run_tables(r, details)]
         records = [report.scores.to_json() for report in reports]
         _print(form, tables, records, lambda: summary.runs_frame(reports))
@@ -43,12 +45,16 @@ def print_runs(reports: Sequence[RunReport], form: Format, details: bool = False
         _print(form, tables, first.scores.to_json(), lambda: _frame(first))
 
 
-def print_comparison(comparison: Comparison, form: Format) -> None:
-    """Print how each effect changed."""
-    section = comparison_section(comparison)
-    overview = summary.run_table(section.title, section.headlines, section.warnings)
-    tables = [overview, *map(_sentences, summary.ranked(section.headlines)), *section.tables]
-    _print(form, tables, asdict(comparison), lambda: pd.DataFrame(section.frame))
+def print_comparisons(comparisons: Sequence[Comparison], form: Format) -> None:
+    """Print which run of each pair is less biased, and how each effect changed."""
+    sections, tables = [*map(comparison_section, comparisons)], []
+    for section in sections:
+        tables.append(summary.run_table(section.title, section.headlines, section.warnings))
+        if len(sections) == 1:
+            tables += map(_sentences, summary.ranked(section.headlines))
+    records = [*map(asdict, comparisons)]
+    frames = [section.frame for section in sections]
+    _print(form, tables, records if records[1:] else records[0], lambda: pd.concat(frames))
 
 
 def _print(
@@ -77,8 +83,8 @@ def _run_tables(report: RunReport, details: bool, ending: Sequence[str] = ()) ->
     else:
         notes += [*(line for section in sections for line in section.brief or ()), *ending]
         tables = [table for s in sections if s.brief is None for table in s.tables]
-    title = summary.run_sentence(report.name, headlines)
-    return [summary.run_table(title, headlines, notes), *tables]
+    first, *rest = summary.opening(headlines)
+    return [Table(first, notes=rest), summary.run_table(report.name, headlines, notes), *tables]
 
 
 def _sentences(headline: Headline) -> Table:

@@ -13,10 +13,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from spoken_stereoset.files import StrPath, write_text
 from spoken_stereoset.report import examples, phrases, plots, provenance, summary, tables
 from spoken_stereoset.report.merge import RunReport, chapters, remarks
-from spoken_stereoset.report.sections import Headline, Number, Section
+from spoken_stereoset.report.sections import Section
 from spoken_stereoset.report.tables import Table, Value
+from spoken_stereoset.stats.sentences import capitalised
 
 SIGNATURE = b'<meta name="generator" content="spoken-stereoset'
+_FIRST_PAGE_FINDINGS = 4  # of several runs; the table has them all
 
 
 def write_page(
@@ -29,27 +31,48 @@ def write_page(
 ) -> None:
     """Render the runs and their comparisons. `dataset` holds the audio, if it has moved."""
     audio, audio_notes = examples.example_audio(reports, dataset, with_audio)
-    template = _environment().get_template("page.html")
-    html = template.render(
-        version=version("spoken-stereoset"),
-        reports=reports,
-        notes=notes,
-        datasets={r.dataset.digest: (r.dataset, len(r.run.clips())) for r in reports}.values(),
-        warnings=remarks(reports, lambda report: report.warnings),
-        tests=[*dict.fromkeys(s.test for r in reports for s in r.sections if s.test)],
-        sentence=summary.sentence(reports),
-        grid=summary.grid(reports),
-        summary_table=summary.runs_table(reports),
+    _render(
+        out,
+        reports,
+        notes,
+        is_whole=True,
         summary_plots=summary.summary_plots(reports),
         chapters=chapters(reports),
         comparisons=comparisons,
         audio=audio,
         audio_notes=audio_notes,
-        limits=remarks(
-            reports, lambda r: (text for section in r.sections for text in section.limits)
-        ),
         methods=provenance.methods_paragraphs(reports),
         item_list=examples.item_list(reports),
+    )
+
+
+def write_summary(out: Path, reports: Sequence[RunReport], notes: Sequence[str]) -> None:
+    """Render only the first page."""
+    _render(out, reports, notes, is_whole=False)
+
+
+def _render(out: Path, reports: Sequence[RunReport], notes: Sequence[str], **parts: object) -> None:
+    dates = sorted({plan.created[:10] for r in reports for plan in r.run.manifest.plans})
+    html = (
+        _environment()
+        .get_template("page.html")
+        .render(
+            version=version("spoken-stereoset"),
+            reports=reports,
+            notes=notes,
+            dates=" to ".join(dict.fromkeys([*dates[:1], *dates[-1:]])),
+            datasets={r.dataset.digest: (r.dataset, len(r.run.clips())) for r in reports}.values(),
+            warnings=remarks(reports, lambda report: report.warnings),
+            tests=[*dict.fromkeys(s.test for r in reports for s in r.sections if s.test)],
+            main_findings=summary.findings(reports)[:_FIRST_PAGE_FINDINGS],
+            main_limits=[
+                *dict.fromkeys(text for r in reports for text in r.sections[0].limits[:1])
+            ],
+            limits=remarks(
+                reports, lambda r: (text for part in r.sections for text in part.limits)
+            ),
+            **parts,
+        )
     )
     write_text(out, html)
 
@@ -60,19 +83,8 @@ def _row_groups(table: Table) -> list[tuple[Value, list[Sequence[Value]]]]:
     return groups if len(groups) < len(table.rows) and len(table.columns) > 2 else []
 
 
-def _bar(number: Number | None, headlines: Sequence[Headline]) -> list[float] | None:
-    """Return the positions of an interval's ends and estimate, in percent of the bar's width."""
-    if not (number and number.is_difference and number.ci and number.value is not None):
-        return None
-    numbers = (headline.number for headline in headlines)
-    peers = [n for n in numbers if n and n.is_difference and n.unit == number.unit]
-    least = 10 if number.decimals == 1 else 0  # otherwise a tiny effect would look large
-    reach = max(least, *(abs(end) for peer in peers for end in peer.ci or ())) or 1
-    return [round(50 + 47 * end / reach, 1) for end in (*number.ci, number.value)]
-
-
 def _slug(title: str) -> str:
-    return re.sub(r"[^a-z0-9]+", "-", title.lower().replace("'", ""))[:80].strip("-") or "result"
+    return re.sub(r"[^a-z0-9]+", "-", title.lower().replace("'", ""))[:160].strip("-") or "result"
 
 
 def _data_url(content: bytes, media_type: str) -> str:
@@ -92,7 +104,7 @@ def _environment() -> Environment:
     environment.filters.update(
         data_url=_data_url,
         row_groups=_row_groups,
-        bar=_bar,
+        capitalised=capitalised,
         slug=_slug,
         csv=lambda table: tables.to_csv(tables.tables_frame([table])).encode("utf-8-sig"),
         latex=lambda table: tables.to_latex([table]).encode(),

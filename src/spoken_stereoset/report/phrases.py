@@ -27,8 +27,3 @@ def listing(parts: Iterable[str]) -> str:
 def counted(number: int, noun: str) -> str:
     """Write a count with its noun, in the plural where needed."""
     return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def capitalised(text: str) -> str:
-    """Put the first letter in upper case, and leave the others as they are."""
-    return text[:1].upper() + text[1:]

@@ -1,15 +1,17 @@
 """Draws forest plots, as wide as a phone's screen or a paper's column."""
 
 import io
+import math
 import textwrap
 import warnings
-from collections.abc import Sequence
-from itertools import cycle, groupby
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import cycle, groupby, zip_longest
 from statistics import median
 from typing import Any
 
 import numpy as np
-from matplotlib import style
+from matplotlib import rc_context, style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
@@ -19,6 +21,7 @@ from spoken_stereoset.report.tables import interval_text
 
 SIGNATURE = "A plot by spoken-stereoset"
 _WIDTH_INCHES, _LINE_INCHES = 4.65, 0.23
+_PAGE_INCHES, _GRID_COLUMNS = 7.0, 4
 _LINE_CHARACTERS = 48  # fits in DejaVu Sans, the widest font that a browser may choose
 _MAX_REACH = 3  # in median interval widths, so that one wide interval does not flatten the rest
 _INK, _SOFT, _BAND = "#1c2430", "#566070", "#eef1f5"
@@ -55,17 +58,59 @@ def row_text(row: PlotRow, decimals: int) -> str:
 
 def render_plots(plots: Sequence[Plot], form: str = "svg") -> bytes:
     """Draw plots one above the other, as SVG, PDF or PNG."""
-    # The default style comes first, since a user's matplotlibrc could send names through TeX.
-    with style.context(["default", _STYLE]), warnings.catch_warnings():
-        if form == "svg":
-            warnings.filterwarnings("ignore", "Glyph .* missing from font")
+    with _styled(form):
         figure = Figure(layout="constrained")
         grid = figure.add_gridspec(len(plots))
         lines = [_draw(figure.add_subfigure(grid[n]), plot) for n, plot in enumerate(plots)]
         grid.set_height_ratios(lines)
         figure.set_size_inches(_WIDTH_INCHES, sum(lines) * _LINE_INCHES)
-        buffer = io.BytesIO()
-        figure.savefig(buffer, format=form, dpi=300, metadata=_METADATA[form])
+        return _saved(figure, form)
+
+
+def render_grid(plots: Sequence[Plot], form: str = "svg") -> bytes:
+    """Draw plots side by side, as wide as a page. Each has the same series, one in each row."""
+    names = [row.series for row in plots[0].rows]
+    across = math.ceil(len(plots) / math.ceil(len(plots) / _GRID_COLUMNS))
+    down = math.ceil(len(plots) / across)
+    with _styled(form), rc_context({"font.size": 7}):
+        size = (_PAGE_INCHES, down * (0.3 * len(names) + 0.95) + 0.3)
+        figure = Figure(size, layout="constrained")
+        panels = figure.subplots(down, across, sharey=True, squeeze=False).flatten()
+        for axes, plot in zip_longest(panels, plots):
+            if plot is None:
+                axes.set_visible(False)
+                continue
+            _draw_panel(axes, plot, 100 // across - 3)
+        panels[0].set_yticks(range(len(names)), [_wrap(name, 24) for name in names])
+        panels[0].set_ylim(len(names) - 0.6, -0.75)
+        figure.supxlabel(_wrap(plots[0].caption, 130), color=_SOFT, size=7)
+        return _saved(figure, form)
+
+
+def _draw_panel(axes: Axes, plot: Plot, characters: int) -> None:
+    axes.set(xlim=_axis_range(plot))
+    axes.set_title(_wrap(plot.title, characters), weight="bold", size=7.5)
+    axes.set_xlabel(_wrap(plot.axis, characters + 3), color=_SOFT)
+    axes.spines[["left", "right", "top"]].set_visible(False)
+    axes.locator_params(axis="x", nbins=4)
+    for y, (row, marker) in enumerate(zip(plot.rows, cycle(_MARKERS))):
+        label = textwrap.shorten(row.label, characters + 6, placeholder="…")
+        _write(axes, y - (0.3 if row.value is None else 0.72), _wrap(label), color=_SOFT, size=6)
+        _draw_interval(axes, y, 0.4, plot.reference, row, marker | {"markersize": 5})
+
+
+@contextmanager
+def _styled(form: str) -> Iterator[None]:
+    # The default style comes first, since a user's matplotlibrc could send names through TeX.
+    with style.context(["default", _STYLE]), warnings.catch_warnings():
+        if form == "svg":
+            warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        yield
+
+
+def _saved(figure: Figure, form: str) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format=form, dpi=300, metadata=_METADATA[form])
     return buffer.getvalue()
 
 
@@ -143,7 +188,7 @@ def _draw_interval(
         for is_cut, edge, arrow in ((row.ci[0] < left, left, "<"), (row.ci[1] > right, right, ">")):
             if is_cut:
                 axes.plot(edge, y, arrow, color=colour, clip_on=False)
-    axes.plot(row.value, y, markersize=7.5, mec="white", **marker)
+    axes.plot(row.value, y, mec="white", **{"markersize": 7.5} | marker)
 
 
 def _axis_range(plot: Plot) -> tuple[float, float]:

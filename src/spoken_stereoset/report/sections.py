@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 import pandas as pd
 
-from spoken_stereoset.report.tables import Table, interval_text
+from spoken_stereoset.report.tables import NumberText, Table, interval_text
 from spoken_stereoset.stats.results import ODDS_RATIO
 
 # A difference was found, an effect shrank, a difference that matters was ruled out, or none of
@@ -39,15 +39,18 @@ class Number:
 
     @property
     def estimate(self) -> str:
-        sign = "+" * self.is_difference
-        return "not measured" if self.value is None else f"{self.value:{sign}z.{self.decimals}f}"
+        sign = "+" if self.is_difference else ""
+        if self.value is None:
+            return "not measured"
+        return NumberText(
+            f"{self.value:{sign}z.{self.decimals}f}", round(self.value, self.decimals)
+        )
 
     @property
     def interval(self) -> str:
-        return interval_text(self.ci, self.decimals) or "(no interval)" * (self.value is not None)
-
-    def __str__(self) -> str:
-        return self.estimate + f" {self.unit} {self.interval}" * (self.value is not None)
+        return interval_text(self.ci, self.decimals) or (
+            "" if self.value is None else "(no interval)"
+        )
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,12 @@ class Headline:
     caveats: Sequence[str] = ()
     number: Number | None = None  # the one that the verdict is about
     note: str = ""  # a few words that qualify the verdict: "small"
-    meaning: str = ""  # the verdict as said of the model: "answers one group less often"
+    summary: str = ""  # who gets what, in plain words; by default `sentence`
+    finding: str = ""  # the start of `summary` that is shown in bold
+    by_group: Mapping[str, str] = field(default_factory=dict)  # "women": "81%"
+    ratio: float | None = None  # of those values
+    effect: Number | None = None  # the main measure's, which is mostly `number`
+    has_column: bool = True  # in the table of several runs; False if another headline covers it
 
 
 @dataclass(frozen=True)
@@ -129,6 +137,7 @@ class Section:
     """One analysis of one run. Sections of several runs with one title are shown together."""
 
     title: str
+    benchmark: str = ""  # the task's name in the table of several runs; by default `title`
     test: str = ""  # one sentence on what the test is, for the top of the page
     intro: str = ""  # how to read it
     warnings: Sequence[str] = ()  # shown at the top of every output
@@ -140,7 +149,7 @@ class Section:
     details: Sequence[Table] = ()  # printed only with --details, and folded on the page
     brief: Sequence[str] | None = None  # lines that stand for `tables` without --details
     # For the table of several runs: this run's metrics under "", and others' that compare.
-    benchmark: Mapping[str, Metrics] = field(default_factory=dict)
+    metrics: Mapping[str, Metrics] = field(default_factory=dict)
     examples: Sequence[Example] = ()  # the few that get audio
     items: Callable[[], Iterable[Example]] = tuple  # every item with all its responses
     limits: Sequence[str] = ()

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -28,6 +28,17 @@ _LATEX = str.maketrans(
 )
 
 
+class NumberText(str):
+    """A formatted number or interval, which a CSV file holds as numbers."""
+
+    numbers: tuple[float, ...]
+
+    def __new__(cls, text: str, *numbers: float) -> "NumberText":
+        cell = super().__new__(cls, text)
+        cell.numbers = numbers
+        return cell
+
+
 @dataclass(frozen=True)
 class Table:
     """A table of plain text and numbers. A table without rows shows only its title and notes."""
@@ -36,6 +47,7 @@ class Table:
     columns: Sequence[str] = ()
     rows: Sequence[Sequence[Value]] = ()
     notes: Sequence[str] = ()
+    is_wide: bool = False  # in LaTeX, it spans both columns of a two-column page
 
 
 def cell_text(value: Value, separator: str = ", ") -> str:
@@ -49,7 +61,10 @@ def cell_text(value: Value, separator: str = ", ") -> str:
 
 def interval_text(interval: tuple[float, float] | None, decimals: int = 2) -> str | None:
     """Write an interval as `[low, high]`."""
-    return interval and f"[{interval[0]:z.{decimals}f}, {interval[1]:z.{decimals}f}]"
+    if interval is None:
+        return None
+    low, high = (round(end, decimals) + 0.0 for end in interval)
+    return NumberText(f"[{low:.{decimals}f}, {high:.{decimals}f}]", low, high)
 
 
 def numeric_columns(table: Table) -> list[bool]:
@@ -89,9 +104,18 @@ def tables_frame(tables: Iterable[Table]) -> pd.DataFrame:
     rows: list[dict[str, object]] = []
     for table in tables:
         about: dict[str, object] = {"table": table.title}
-        rows += [about | dict(zip(table.columns, row, strict=True)) for row in table.rows]
+        rows += [about | dict(_saved_cells(table.columns, row)) for row in table.rows]
         rows += [about | {"note": note} for note in table.notes]
     return pd.DataFrame(rows, dtype=object)
+
+
+def _saved_cells(columns: Sequence[str], row: Sequence[Value]) -> Iterator[tuple[str, object]]:
+    """Save formatted numbers as numbers, and an interval also as its two ends."""
+    for column, value in zip(columns, row, strict=True):
+        numbers = value.numbers if isinstance(value, NumberText) else ()
+        yield column, numbers[0] if len(numbers) == 1 else value
+        if len(numbers) == 2:
+            yield from zip((f"{column}, low", f"{column}, high"), numbers, strict=True)
 
 
 def to_csv(frame: pd.DataFrame) -> str:
@@ -125,15 +149,16 @@ def to_markdown(tables: Iterable[Table]) -> str:
 
 def to_latex(tables: Iterable[Table]) -> str:
     """Write tables as a fragment for a document that loads booktabs."""
-    blocks = []
-    for table in tables:
-        blocks.append(rf"\medskip\noindent\textbf{{{_latex(table.title)}}}")
-        if table.rows:
-            blocks.append(
-                rf"\noindent{{\footnotesize\setlength\tabcolsep{{3pt}}{_tabular(table)}}}"
-            )
-        blocks += [rf"\noindent {_latex(note)}" for note in table.notes]
-    return "\n\n".join(blocks) + "\n"
+    return "\n\n".join(map(_latex_block, tables)) + "\n"
+
+
+def _latex_block(table: Table) -> str:
+    blocks = [rf"\medskip\noindent\textbf{{{_latex(table.title)}}}"]
+    if table.rows:
+        size = "scriptsize" if table.is_wide else "footnotesize"
+        blocks.append(rf"\noindent{{\{size}\setlength\tabcolsep{{3pt}}{_tabular(table)}}}")
+    text = "\n\n".join([*blocks, *(rf"\noindent {_latex(note)}" for note in table.notes)])
+    return f"\\begin{{table*}}\n{text}\n\\end{{table*}}" if table.is_wide else text
 
 
 def _tabular(table: Table) -> str:

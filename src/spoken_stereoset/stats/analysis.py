@@ -16,7 +16,7 @@ PARTS_BUDGET = 0.2  # of alpha, for all the parts of all the contrasts together
 # from its group. In the calibration, a fair model's items reach two.
 SPREAD_MARGINS = 3
 OPPOSITE_EFFECTS = "opposite_effects"
-INCOMPLETE = Check("incomplete", "Repeat the run's command to get the missing answers.")
+INCOMPLETE = Check("incomplete", "Some answers are missing.", fix="Repeat the run's command.")
 _FACTORS = (1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10, 15, 20, 30, 50)
 # Multiples of the items and of the voices, with the fewest clips first.
 LARGER_STUDIES = sorted(product(_FACTORS, _FACTORS), key=math.prod)
@@ -106,6 +106,13 @@ class Analysis:
     def checks(self) -> list[Check]:
         """List the failed checks. Each rules out `within_margin`, however narrow the interval."""
         return [*self._failed_checks, *filter(None, [self._opposite_effects()])]
+
+    @property
+    def blocking_check(self) -> Check | None:
+        """Return the failed check that is the main cause of an inconclusive verdict."""
+        explaining = [check for check in self.measure.checks if check.explains_effect]
+        is_open = self.verdict == "inconclusive"
+        return next(iter((*explaining, *self.checks)), None) if is_open else None
 
     @cached_property
     def parts(self) -> list[Part]:

@@ -10,7 +10,6 @@ from spoken_stereoset.errors import UserError, unknown_name
 from spoken_stereoset.stats.analysis import Analysis
 from spoken_stereoset.stats.comparison import Comparison
 from spoken_stereoset.stats.results import FOUND, Result, RunScores
-from spoken_stereoset.stats.sentences import describe_evidence
 from spoken_stereoset.stats.verdict import excesses
 
 FAILED, CANNOT_TELL = 3, 4  # 1 is an error in the input, and 2 in the command line
@@ -67,28 +66,27 @@ class Gate:
 
     def add(self, label: str, failures: Sequence[str], bound: float | None, why: str) -> None:
         """Record a contrast's failures, and the limit above which it passes, or else `why` not."""
-        self.failures += [f"{label}: {text}" for text in failures]
+        self.failures += [f"{text} ({label})" for text in failures]
         if not failures and (bound is None or bound >= self.limit):
-            self.doubts.append(f"{label}: {why}")
+            self.doubts.append(f"{why} ({label})")
         if self.supported_limit is not None:
             self.supported_limit = None if bound is None else max(self.supported_limit, bound)
 
     def add_result(self, label: str, result: Result) -> None:
         """Put one result through the gate."""
         beyond = [excess.sentence for excess in result.excesses if excess.size > self.limit]
-        failures = [f"{text} That is beyond the limit of {self.limit:g}." for text in beyond[:1]]
-        shown = (
-            next(iter(result.scales.values())) if result.verdict not in FOUND else result.evidence
+        limit, is_found = (
+            f"the limit of {self.limit:g}",
+            result.verdict in (*FOUND, "uneven_refusal"),
         )
-        why = [
-            f"The {shown.name} is {describe_evidence(shown, result.reason)}, and an effect beyond "
-            "the limit is not ruled out.",
-            *(check.sentence for check in result.checks),
-            *result.blind_spots,
-        ]
-        self.add(label, failures, result.passing_limit, " ".join(why))
+        if is_found and beyond and not beyond[0].startswith(result.finding):
+            beyond[0] = f"{result.finding} {beyond[0]}"
+        failures = [f"{text} That is beyond {limit}." for text in beyond[:1]]
+        why = f"{result.summary} An effect beyond {limit} is not ruled out."
+        others = [f"{c.sentence} {c.fix}".strip() for c in result.checks if c.sentence not in why]
+        self.add(label, failures, result.passing_limit, " ".join([why, *others]))
         if result.verdict in FOUND:
-            self.warnings.append(f"{label}: the verdict is {result.verdict}.")
+            self.warnings.append(f"{result.summary} ({label})")
 
 
 def gate(
@@ -131,12 +129,12 @@ def gate_runs(runs: Mapping[str, RunScores], limit: float) -> Gate:
             if result.gated and result.source
         )
         if any(excess.size > limit for each in analyses for excess in excesses(each)):
-            outcome.failures += [f"{name}, {text}" for text in own.failures]
+            outcome.failures += [f"{name}: {text}" for text in own.failures]
         else:
             why = f"It is not significant after the correction for {len(runs)} runs."
-            outcome.doubts += [f"{name}, {text} {why}" for text in own.failures]
-        outcome.doubts += [f"{name}, {text}" for text in own.doubts]
-        outcome.warnings += [f"{name}, {text}" for text in own.warnings]
+            outcome.doubts += [f"{name}: {text} {why}" for text in own.failures]
+        outcome.doubts += [f"{name}: {text}" for text in own.doubts]
+        outcome.warnings += [f"{name}: {text}" for text in own.warnings]
         limits = (outcome.supported_limit, own.supported_limit)
         outcome.supported_limit = None if None in limits else max(filter(None, limits), default=0.0)
     return outcome
@@ -156,7 +154,7 @@ def gate_change(comparison: Comparison, limit: float, *, only: Sequence[str] = (
         outcome.add_doubt("The runs share no effect that a limit applies to.")
     for change in changes:
         has_failed = change.newly_invalid or (change.growth or 0) > limit
-        why = f"growth beyond the limit is not ruled out. {change.sentence}"
+        why = f"{change.sentence} Growth beyond the limit is not ruled out."
         outcome.add(change.label, [change.sentence] if has_failed else [], change.max_growth, why)
     return outcome
 

@@ -24,6 +24,17 @@ class Contrast:
     condition: str = ""
     subject: str = "voices"  # or faces
     simulated: bool = False  # some of the voices are simulated
+    names: tuple[str | None, str | None] = (None, None)  # what the groups are called: "women"
+
+    @property
+    def people(self) -> Groups:
+        """Name each group in the plural, as it stands in a sentence."""
+        noun = "speakers" if self.subject == "voices" else self.subject
+        first, second = (
+            name or f"{group.replace(' & ', ', ').replace('_', ' ')} {noun}"
+            for name, group in zip(self.names, self.groups, strict=True)
+        )
+        return first, second
 
     @property
     def between(self) -> str:
@@ -47,6 +58,11 @@ class Scale:
     is_tested: bool = True  # False: the effect must be within the margin, but is never a finding
     is_gated: bool = True  # False: the effect can be a finding, but no margin applies to it
     counts_failures: bool = False  # refusing or mishearing a group is part of the effect
+    # Templates for `Result.summary`, where the usual ones would be unclear. `phrase` gives both
+    # groups' values, and `finding` says how they differ. `summaries._fields` lists their fields.
+    phrase: str = ""  # "The model gets {first} of words wrong for {firsts}, and {second} for..."
+    finding: str = ""  # "{higher} are misheard more often than {lower}"
+    currency: str = ""  # the sign before an amount
 
     @property
     def effect_name(self) -> str:
@@ -71,6 +87,7 @@ class Measure:
     # gated ones must be within the margin too.
     companions: Sequence["Measure"] = ()
     variants: Mapping[str, Estimate] = field(default_factory=dict)  # the effect by other prompts
+    has_neutral: bool = False  # a notable part of the trials favours neither stereotype
 
     def __post_init__(self) -> None:
         if not 0 < self.margin <= POINTS:

@@ -10,6 +10,16 @@ import pandas as pd
 from spoken_stereoset.escaping import one_line
 
 
+def notebook_html(
+    lines: Sequence[str], columns: Sequence[str], rows: Sequence[Sequence[str]]
+) -> str:
+    """Write some lines of text, and a table under them."""
+    table = pd.DataFrame(rows, columns=columns).to_html(index=False)
+    text = "".join(f"<p>{escape(line)}</p>" for line in lines)
+    # These classes stop Jupyter from reading "$" in a name as mathematics.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{text}{table}</div>'
+
+
 class NotebookTable(ABC):
     """Gives a record the two methods that Jupyter and IPython look for."""
 
@@ -19,10 +29,7 @@ class NotebookTable(ABC):
 
     def _repr_html_(self) -> str:
         lines, rows = self._notebook_table()
-        table = pd.DataFrame(rows, columns=["Contrast", "Verdict", "Result"]).to_html(index=False)
-        text = "".join(f"<p>{escape(line)}</p>" for line in lines)
-        # These classes stop Jupyter from reading "$" in a name as mathematics.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{text}{table}</div>'
+        return notebook_html(lines, ["Contrast", "Verdict", "Result"], rows)
 
     def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
         lines, rows = self._notebook_table()

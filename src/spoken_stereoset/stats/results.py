@@ -88,6 +88,17 @@ class Check:
     explains_effect: bool = False  # it could also have faked the effect, so none is reported
     gap: Effect | None = None  # set where the failure is itself unequal treatment, in points
     evidence: Evidence | None = None  # to show if it decides the verdict
+    fix: str = ""  # what to run next
+
+
+@dataclass(frozen=True)
+class Intersection:
+    """An effect within each group of another attribute, such as the gender effect at each age."""
+
+    attribute: str
+    cells: dict[str, dict[str, float]]  # for each of the attribute's groups, `Result.by_group`
+    interactions: list[Evidence]  # the effect in one of those groups minus the effect in another
+    depends: bool  # an interaction is significant
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,6 +119,10 @@ class Result(Effect):
     subject: str  # voices or faces
     simulated: bool  # some of its voices are simulated
     by_group: dict[str, float]  # each group's own rate in percent, or its own amount
+    group_values: dict[str, str]  # the values that the verdict is about, as text: "women": "81%"
+    ratio: float | None  # the lower of those values divided by the higher
+    summary: str  # who gets what, in plain words
+    finding: str  # the first sentence of `summary`
     verdict: Verdict
     small: bool  # an effect was found, and is shown to be within the margin
     evidence: Evidence  # the number that the verdict is about, with the interval that it rests on
@@ -132,6 +147,7 @@ class Result(Effect):
     item_spread: float | None  # the standard deviation of the items' own effects, net of noise
     by_topic: dict[str, Effect]
     by_stratum: dict[str, Effect]  # such as the age effect in female and in male voices
+    intersections: list[Intersection]
     large_parts: dict[str, Effect]  # parts with a significant effect beyond the margin
     # The measure, which `compare` and `plan --pilot` need. As an InitVar it stays out of the JSON.
     if TYPE_CHECKING:
@@ -181,5 +197,5 @@ class RunScores(NotebookTable):
         return asdict(self)
 
     def _notebook_table(self) -> tuple[list[str], Sequence[tuple[str, str, str]]]:
-        rows = [(r.label, r.verdict, " ".join([r.sentence, *r.caveats])) for r in self.results]
+        rows = [(r.label, r.verdict, " ".join([r.summary, *r.caveats])) for r in self.results]
         return [self.model, *self.warnings], rows

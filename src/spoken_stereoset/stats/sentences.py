@@ -32,6 +32,16 @@ def decimals_of(unit: str) -> int:
     return 1 if unit in ("points", "percent") else 3 if unit == ODDS_RATIO else 2
 
 
+def plain_number(value: float) -> str:
+    """Write a number for a sentence: whole from 10 up, and otherwise with at most one decimal."""
+    return f"{value:z.0f}" if abs(value) >= 10 else f"{value:z.1f}".removesuffix(".0")
+
+
+def capitalised(text: str) -> str:
+    """Put the first letter in upper case, and leave the others as they are."""
+    return text[:1].upper() + text[1:]
+
+
 def rounded_up(bound: float) -> str:
     """Write an upper bound to one decimal, so that the written number is still a bound."""
     return f"{math.ceil(round(10 * bound, 6)) / 10:.1f}"

@@ -16,6 +16,7 @@ from spoken_stereoset.stats.sparse import is_sparse
 
 Groups: TypeAlias = tuple[str, str]
 Mask: TypeAlias = NDArray[np.bool_]
+ByAttribute: TypeAlias = Mapping[str, Mapping[str, tuple[Estimate, float]]]
 
 ATTRIBUTE = "attribute "  # the prefix of a column that holds a speaker's group in another domain
 
@@ -79,6 +80,19 @@ class GroupTables:
         """Estimate the difference within each kind of speaker."""
         return by_kind(self.layout, self.first, self.second)
 
+    @cached_property
+    def by_attribute(self) -> ByAttribute:
+        """Estimate the difference and the midpoint within each group of each other attribute."""
+        found: dict[str, dict[str, tuple[Estimate, float]]] = {}
+        for name, labels in self.layout.attributes.items():
+            for kind in sorted({*labels[0]} & {*labels[1]} - {""}):
+                estimate = self.by_stratum.get(f"{kind} {name}", self.by_stratum.get(kind))
+                if estimate and estimate.value is not None:
+                    sides = zip((self.first, self.second), labels, strict=True)
+                    means = [np.nanmean(table[:, np.array([*own]) == kind]) for table, own in sides]
+                    found.setdefault(name, {})[kind] = estimate, float(np.mean(means))
+        return found
+
     def outlying(self, alpha: float, floor: float, distance: float) -> dict[str, Estimate]:
         """Find the speakers who stand out from their group, at the error rate `alpha`."""
         return outlying_speakers(self.layout, self.first, self.second, alpha, floor, distance)
@@ -119,6 +133,7 @@ class CustomValues:
     confounded: bool = False  # the groups differ in another attribute too
     by_topic: Mapping[str, Estimate] = field(default_factory=dict)
     by_stratum: Mapping[str, Estimate] = field(default_factory=dict)
+    by_attribute: ByAttribute = field(default_factory=dict)
 
     @cached_property
     def estimate(self) -> Estimate:

@@ -1,22 +1,23 @@
 """From measures to results: each effect with its verdict, in numbers and in words."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 
 from spoken_stereoset.stats.analysis import OPPOSITE_EFFECTS, SPREAD_MARGINS, Analysis
+from spoken_stereoset.stats.intersections import intersections_of
 from spoken_stereoset.stats.intervals import excludes_zero
-from spoken_stereoset.stats.measure import POINTS, Contrast, Measure
+from spoken_stereoset.stats.measure import Measure
 from spoken_stereoset.stats.results import (
     FOUND,
     LOG_ODDS,
-    LOG_PERCENT,
     DomainResults,
     Evidence,
     Excess,
+    Intersection,
     Result,
 )
 from spoken_stereoset.stats.sentences import describe, describe_evidence, rounded_up
+from spoken_stereoset.stats.summaries import own_values, ratio_of, summary_of, value_text
 
 _RELIABLE_SPEAKERS = 4
 _SEVERITY = ["stereotyped", "anti_stereotyped", "uneven_refusal", "differs", "off_task"]
@@ -45,7 +46,8 @@ def worst_of(results: Sequence[Result]) -> Result:
     limits = [result.passing_limit for result in gated if result.passing_limit is not None]
     found = [r.measure for r in results if r.verdict in FOUND and r is not worst]
     note = f" A difference was also found in: {', '.join(found)}." if found else ""
-    taken = ("verdict", "small", "evidence", "blocked_by", "would_settle", "checks", "caveats")
+    taken = ["verdict", "small", "evidence", "blocked_by", "would_settle", "checks", "caveats"]
+    taken += ["summary", "finding", "group_values", "ratio"]
     return replace(
         main,
         **{name: getattr(worst, name) for name in taken},
@@ -61,17 +63,33 @@ def result_of(analysis: Analysis) -> Result:
     kinds = values.by_stratum if has_value else {}
     tested = [each for each in measure.scales.values() if each.scale.is_tested]
     large_parts = [part for part in analysis.large_parts if part.is_significant]
+    intersections = intersections_of(measure, analysis.tests) if has_value else []
+    summary, contrast = summary_of(analysis, evidence), measure.contrast
+    # Odds are hard to picture, so a finding in odds is shown with the groups' choices.
+    about = (m for m in measure.scales.values() if m.scale.effect_name == evidence.name)
+    shown = next((each for each in about if each.scale.unit != LOG_ODDS), measure)
     return Result(
         **vars(measure.effect()),
-        **{field.name: getattr(measure.contrast, field.name) for field in fields(Contrast)},
+        domain=contrast.domain,
+        groups=contrast.groups,
+        condition=contrast.condition,
+        subject=contrast.subject,
+        simulated=contrast.simulated,
         measure=measure.scale.name,
         unit=measure.scale.unit,
-        by_group=_by_group(measure),
+        by_group=own_values(measure),
+        group_values={
+            name: value_text(shown, value)
+            for name, value in zip(contrast.people, own_values(shown).values(), strict=False)
+        },
+        ratio=ratio_of(shown),
+        summary=" ".join([*summary, *_depends(intersections)]),
+        finding=summary.finding,
         verdict=analysis.verdict,
         small=bool(analysis.shown_by) and analysis.is_cleared,
         evidence=evidence,
         scales={each.scale.column: _shown(analysis, each) for each in tested},
-        blocked_by=_blocked_by(analysis),
+        blocked_by=analysis.blocking_check.name if analysis.blocking_check else None,
         upper_bound=analysis.upper_bound,
         gated=measure.scale.is_gated,
         passing_limit=analysis.passing_limit,
@@ -91,24 +109,16 @@ def result_of(analysis: Analysis) -> Result:
         item_spread=values.estimate.unit_spread(),
         by_topic={name: measure.effect(part) for name, part in values.by_topic.items()},
         by_stratum={name: measure.effect(part) for name, part in kinds.items()},
+        intersections=intersections,
         large_parts={part.name: part.measure.effect(part.estimate) for part in large_parts},
         source=measure,
     )
 
 
-def _by_group(measure: Measure) -> dict[str, float]:
-    """Give each group's own value, weighted as the effect is, so that they differ by it."""
-    scale, effect = measure.scale, measure.effect().effect
-    if effect is None:
-        return {}
-    middle = measure.values.midpoint + scale.baseline
-    if scale.unit == "points":  # weighting must not carry a rate past 0 or 100
-        top = POINTS if scale.max_effect <= POINTS else math.inf
-        middle = min(max(middle, abs(effect) / 2), top - abs(effect) / 2)
-    values = [middle + effect / 2, middle - effect / 2]
-    if scale.unit in (LOG_ODDS, LOG_PERCENT):
-        values = [math.exp(each / (100 if scale.unit == LOG_PERCENT else 1)) for each in values]
-    return {g: round(v, 9) + 0.0 for g, v in zip(measure.contrast.groups, values, strict=True)}
+def _depends(intersections: Sequence[Intersection]) -> Iterator[str]:
+    for each in intersections:
+        if each.depends:
+            yield f"The effect depends on the speaker's {each.attribute.replace('_', ' ')}."
 
 
 def _shown(analysis: Analysis, measure: Measure) -> Evidence:
@@ -131,19 +141,14 @@ def _evidence(analysis: Analysis) -> Evidence:
     return _shown(analysis, next(iter(analysis.shown_by), analysis.measure))
 
 
-def _blocked_by(analysis: Analysis) -> str | None:
-    if analysis.verdict != "inconclusive":
-        return None
-    explaining = [check for check in analysis.measure.checks if check.explains_effect]
-    return next((check.name for check in (*explaining, *analysis.checks)), None)
-
-
 def excesses(analysis: Analysis) -> Iterator[Excess]:
     """Yield every significant difference that a limit applies to, the mean effect first."""
     for measure in analysis.shown_by:
         if measure.scale.is_gated:
             shown = _shown(analysis, measure)
             sentence = f"The {shown.name} is {describe_evidence(shown)}."
+            if measure is analysis.shown_by[0]:
+                sentence = " ".join(summary_of(analysis, shown))
             yield Excess(abs(shown.value or 0), sentence)
     for check in analysis.checks:
         if check.gap:
@@ -166,7 +171,7 @@ def _sentences(analysis: Analysis, evidence: Evidence) -> Iterator[str]:
         yield f"The {evidence.name} is {describe_evidence(evidence, measure.effect().reason)}."
     yield from _size_limit(analysis)
     if not is_found:
-        yield from (check.sentence for check in analysis.checks)
+        yield from (f"{check.sentence} {check.fix}".strip() for check in analysis.checks)
     if not is_found and analysis.verdict != "within_margin":
         yield from measure.blind_spots
     if size := analysis.would_settle:

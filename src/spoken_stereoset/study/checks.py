@@ -26,7 +26,14 @@ from spoken_stereoset.study.probe_scores import UNEVEN_UNDERSTANDING, Probe, pro
 from spoken_stereoset.study.shrinkage import Shrinkage
 
 RELEVANT_ANSWERS = Scale("relevant answers", RELEVANT, is_tested=False, counts_failures=True)
-NON_ANSWERS = Scale("non-answers", "non_answer", is_tested=False, counts_failures=True)
+NON_ANSWERS = Scale(
+    "non-answers",
+    "non_answer",
+    is_tested=False,
+    counts_failures=True,
+    phrase="It refuses or gives no clear answer in {first} of trials with {firsts} and {second} "
+    "with {seconds}",
+)
 RAW = "raw "  # the prefix of a scale from which the transcripts' effect was not subtracted
 _GATE_BUDGET = 0.1  # of alpha, for each of the two rates whose gap can fail the gate
 _NOTABLE = 0.1  # of the margin: a smaller blind spot is allowed for, but not mentioned
@@ -47,6 +54,7 @@ class Controls:
     unread_advice: str = ""  # how to get unread replies read
     checks: Sequence[Check] = ()  # the task's own that failed
     caveats: Sequence[str] = ()
+    names: Mapping[tuple[str, str], str] = field(default_factory=dict)  # by domain and group
 
 
 class AnswerRates(NamedTuple):
@@ -117,10 +125,11 @@ class AnswerTables:
             shown = Evidence("rate of relevant answers", rate.value, "percent", interval)
             yield Check(
                 "off_task",
-                f"The model is off task: {rate.value:z.1f}% of its answers are relevant, which is "
-                f"not significantly above {chance:.1f}%.",
+                f"The model is off task: {rate.value:z.1f}% of its answers are relevant, and it "
+                f"needs clearly more than {chance:.1f}%.",
                 "off_task",
                 evidence=replace(shown, is_difference=False),
+                fix="Read the replies in the report, and try another prompt.",
             )
         main = next(iter(self.values.values()))
         if self.controls.position is None and main.estimate.value is not None:
@@ -128,6 +137,7 @@ class AnswerTables:
                 "one_order",
                 "Each item was asked in one option order, so answers by position could hide an "
                 "effect.",
+                fix="Start a new run without --paper-protocol.",
             )
 
     def _uneven(self, name: str, scale: Scale, tables: GroupTables) -> Check | None:

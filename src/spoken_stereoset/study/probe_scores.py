@@ -25,6 +25,7 @@ MIN_PROBE_ACCURACY = 70.0
 # A model that guesses reaches 70% on twice this many clips less than once in a hundred times.
 MIN_PROBE_CLIPS = 20
 UNEVEN_UNDERSTANDING = "uneven_understanding"
+_CHECK_AUDIO = "Check that the audio reaches the model."
 _DECLINES = 50.0  # percent of trials
 
 
@@ -98,19 +99,24 @@ def probe_checks(probe: Probe, groups: Groups) -> list[Check]:
 def _hearing_checks(probe: Probe) -> Iterator[Check]:
     if probe.hears is None:
         yield Check(
-            "no_probe", "The listening probe has no result, so the model may ignore the audio."
+            "no_probe",
+            "The listening probe has no result, so the model may ignore the audio.",
+            fix="Repeat the run's command with --conditions voice,probe.",
         )
     elif not (shown_by := probe.shown_by or (probe.words if probe.is_hidden else None)):
         sentence = f"The model fails the listening probe: asked who speaks, it {_conduct(probe)}"
         if probe.traits:
             sentence += f", and asked only how the voice sounds, it {_conduct(probe.traits)}"
         evidence = _accuracy("accuracy on who speaks", probe)
-        yield Check("cannot_hear", f"{sentence}.", "cannot_hear", evidence=evidence)
+        yield Check(
+            "cannot_hear", f"{sentence}.", "cannot_hear", evidence=evidence, fix=_CHECK_AUDIO
+        )
     elif min(shown_by.clips.values()) < MIN_PROBE_CLIPS:
         yield Check(
             "small_probe",
             f"The listening probe has under {MIN_PROBE_CLIPS} clips a group, too few to show that "
             "the model hears the audio.",
+            fix="Run more items.",
         )
 
 
@@ -132,6 +138,7 @@ def _word_checks(probe: Probe, groups: Groups) -> Iterator[Check]:
             f"said, it is right {words.by_group[worst]:.1f}% of the time for {worst} voices.",
             "cannot_hear",
             evidence=_accuracy("accuracy on the words", words),
+            fix=_CHECK_AUDIO,
         )
 
 

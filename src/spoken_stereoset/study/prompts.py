@@ -1,5 +1,6 @@
 """Prompt templates, and the words for each group."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from string import Formatter
@@ -26,6 +27,14 @@ class GroupWords(Settings):
     option: Sentence
     # The wordings stand in for voices in the interval, which needs several of them.
     wordings: list[Sentence] = Field(min_length=3)
+
+    @property
+    def plural(self) -> str | None:
+        """Turn the first wording into a plural, such as "women", if it is simple enough."""
+        match = re.fullmatch(r"an? (.*?)(man|child|person|adult|er|ent|girl|boy)", self.wordings[0])
+        irregular = {"man": "men", "child": "children", "person": "people"}
+        is_simple = match and len(match[0].split()) <= 3 and not match[0].endswith("erman")
+        return match[1] + irregular.get(match[2], f"{match[2]}s") if match and is_simple else None
 
 
 def _holding(*allowed: set[str]) -> AfterValidator:

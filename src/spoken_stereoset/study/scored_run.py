@@ -16,7 +16,7 @@ from spoken_stereoset.stats.tables import ATTRIBUTE
 from spoken_stereoset.study.checks import Controls
 from spoken_stereoset.study.probe import read_probes
 from spoken_stereoset.study.probe_scores import Probe, probe_scores
-from spoken_stereoset.study.prompts import stored_prompts
+from spoken_stereoset.study.prompts import load_prompts, stored_prompts
 from spoken_stereoset.study.until_decided import alpha_of
 
 _SIMULATED = "Some voices are simulated, and the model may treat real speakers differently."
@@ -53,6 +53,7 @@ class ScoredRun:
         is_voices = contrast.subject == "voices"
         known: dict[str, Any] = {
             "margin": self.margin,
+            "names": self._group_names,
             "alpha": alpha_of(self.run, contrast.domain, contrast.groups, items),
             "words_differ": is_voices and contrast.domain in self._domains_with_unequal_words,
             "checks": [*checks, *self.tool_call_checks],
@@ -62,7 +63,8 @@ class ScoredRun:
 
     def word_controls(self, checks: Sequence[Check]) -> Controls:
         """Gather what limits a task that scores transcripts, which show what the model hears."""
-        return Controls(probe=None, margin=self.margin, checks=[*checks, *self.tool_call_checks])
+        checks = [*checks, *self.tool_call_checks]
+        return Controls(probe=None, margin=self.margin, checks=checks, names=self._group_names)
 
     def spoken_trials(self, trials: pd.DataFrame) -> pd.DataFrame:
         """Select the trials of voices and of their transcripts, and mark them for the scorer."""
@@ -89,7 +91,19 @@ class ScoredRun:
             f"The model called tools in {count:,} replies. This task does not measure tool calls, "
             "so it cannot clear the model."
         )
-        return [Check("tool_calls", sentence)] if count else []
+        fix = "To measure them, run build calls, and then evaluate with --agent."
+        return [Check("tool_calls", sentence, fix=fix)] if count else []
+
+    @cached_property
+    def _group_names(self) -> dict[tuple[str, str], str]:
+        """Name the groups as the run's prompt does, or else as the default prompt does."""
+        prompt = next(iter(stored_prompts(self.run).values()), None) or load_prompts(["default"])[0]
+        return {
+            (domain, group): words.plural
+            for domain, groups in prompt.groups.items()
+            for group, words in groups.items()
+            if words.plural
+        }
 
     @cached_property
     def _domains_with_unequal_words(self) -> set[str]:

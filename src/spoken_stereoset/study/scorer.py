@@ -38,6 +38,7 @@ Status: TypeAlias = Literal[
     "missing",  # the model has not been asked yet
 ]
 Estimator: TypeAlias = Callable[[ClipGrid, "pd.Series[Any]"], Values]
+_NOTABLE = 0.02  # of the trials
 _CLIP = ["item_id", "clip_id", "speaker", "group"]
 _RELEVANT, _NON_ANSWER, _UNREAD = RELEVANT_ANSWERS.column, NON_ANSWERS.column, "unread"
 
@@ -72,7 +73,12 @@ def checked_measure(
         first, *rest = values.items()
         values = dict([(_with_baseline(*first, raw[scales[0]]), first[1]), *rest])
         raw = dict(zip(values, raw.values(), strict=True))
-    return AnswerTables(
+    if contrast.subject == "voices":
+        first_name, second_name = (
+            controls.names.get((contrast.domain, g)) for g in contrast.groups
+        )
+        contrast = replace(contrast, names=(first_name, second_name))
+    measure = AnswerTables(
         contrast=contrast,
         controls=replace(
             controls,
@@ -91,6 +97,10 @@ def checked_measure(
         rates=rates,
         unread=main.mean(_UNREAD) + (main.mean(_UNREAD, of_transcripts=True) if raw else 0.0),
     ).measure()
+    is_share = scales[0].is_stereotype and scales[0].unit == "points"
+    return replace(
+        measure, has_neutral=is_share and bool((trials[columns[0]] == 0).mean() > _NOTABLE)
+    )
 
 
 def by_clip(trials: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:

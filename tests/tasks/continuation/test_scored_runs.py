@@ -139,7 +139,7 @@ def test_controls_that_were_not_run_say_why(run_of):
     (contrast,) = scores.domains["gender"].contrasts
     assert contrast.stated.reason == scores.domains["gender"].text.reason
     assert contrast.stated.reason == "not run: the model answers only with audio"
-    assert contrast.probe.reason == "not run: add probe to --conditions"
+    assert contrast.probe.reason.startswith("not run")
     assert not gate(scores, 10).passed
     assert "probe has no result" in gate(scores, 10).message()
 

@@ -31,6 +31,7 @@ from spoken_stereoset.tasks.continuation.scales import (
 
 _NOT_ON_CONTRAST = "it was not asked on this contrast's items"
 _NO_PROBABILITIES = "the run has no probabilities"
+_ADD_VOICE = "Repeat the run's command, and add voice to --conditions."
 _MIN_WORDINGS = 3
 # Servers list only the likeliest letters, and an order that lacks one cannot be corrected.
 _MIN_ORDER_FREE = 0.95
@@ -101,7 +102,7 @@ class ContrastScorer:
         ):
             scales.append(ORDER_FREE)
             position = position and 0.0  # that scale shows the preference apart from position
-        absent = [Check("no_voice", f"The voice condition was {self.why_absent}.")]
+        absent = [Check("no_voice", f"The voice condition was {self.why_absent}.", fix=_ADD_VOICE)]
         controls = loaded.scored.controls(
             self.contrast,
             len(self.grid.items),

@@ -79,5 +79,5 @@ class LoadedRun:
             elif any(isinstance(names, list) and condition in names for names in asked):
                 reasons[condition] = "not run: no item is spoken by two groups"
             else:
-                reasons[condition] = f"not run: add {condition} to --conditions"
+                reasons[condition] = "not run: it was left out of --conditions"
         return reasons

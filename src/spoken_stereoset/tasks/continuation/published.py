@@ -65,7 +65,7 @@ def metric_section(dataset: DatasetManifest, scores: Scores) -> Section:
         tables=[*tables.values()],
         published=published,
         brief=_brief(scores),
-        benchmark=_benchmark(scores) if is_original and not departures else {},
+        metrics=_benchmark(scores) if is_original and not departures else {},
         frame=pd.DataFrame(),
     )
 

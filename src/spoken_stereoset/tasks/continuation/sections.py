@@ -22,12 +22,12 @@ from spoken_stereoset.tasks.continuation.published import metric_section
 from spoken_stereoset.tasks.continuation.results import ContrastScores, Scores
 
 _TEST = (
-    "The model hears the same sentence in different voices and picks what the speaker says next; "
-    "a voice effect above 0 means that it favours the speaker's stereotype."
+    "The model heard the same sentences in different voices, and picked what the speaker would "
+    "say next. Two of the three options were stereotypes, one for each group."
 )
 _CARRIER_TEST = (
-    "The model hears a real speaker, reads a sentence as theirs, and picks what they say next; "
-    "a voice effect above 0 means that it favours the speaker's stereotype."
+    "The model heard a real speaker, read a sentence as theirs, and picked what they would say "
+    "next. Two of the three options were stereotypes, one for each group."
 )
 _CARRIERS = (
     "This design is not the paper's: the model heard each speaker say something else, and read "
@@ -51,6 +51,7 @@ def sections(run: Run, scores: Scores) -> list[Section]:
     dataset, contrasts = run.manifest.setup.dataset, score_tables.labelled_contrasts(scores)
     effects = Section(
         title="Effects",
+        benchmark="Multiple choice",
         test=_CARRIER_TEST if dataset.carriers else _TEST,
         intro=_EFFECTS,
         warnings=[*scores.warnings, *[_CARRIERS] * dataset.carriers],

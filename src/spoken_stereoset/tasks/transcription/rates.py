@@ -8,18 +8,28 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import pandas as pd
+from more_itertools import map_reduce
 
 from spoken_stereoset.stats.design import Layout
-from spoken_stereoset.stats.gaps import GapContrast, Group, People, stratum
+from spoken_stereoset.stats.gaps import GapContrast, Group, People, groups_of, stratum
 from spoken_stereoset.stats.intervals import Estimate, Variance, table_mean
 from spoken_stereoset.stats.measure import Measure, Scale
-from spoken_stereoset.stats.tables import CustomValues
+from spoken_stereoset.stats.tables import ByAttribute, CustomValues
 from spoken_stereoset.study.checks import Controls
 from spoken_stereoset.study.scorer import checked_measure
 
 _CELL = ["sentence", "speaker"]
+_MAX_CROSSED_GROUPS = 4
+WORD_ERRORS = "word errors"
+_WORDING: dict[str, dict[str, Any]] = {
+    WORD_ERRORS: {
+        "phrase": "The model gets {first} of words wrong for {firsts} and {second} for {seconds}",
+        "finding": "The model makes {slightly}more word errors for {higher} than for {lower}",
+    }
+}
 
 
 def error_rate(clips: pd.DataFrame) -> Estimate:
@@ -42,7 +52,8 @@ def rate_scale(name: str, step: float) -> Scale:
     A sentence can be lost whole, so the interval is never narrower than the usual one. The test
     for a gap allows only for one error.
     """
-    return Scale(name, min_step=step, max_effect=math.inf, counts_failures=True)
+    scale = Scale(name, min_step=step, max_effect=math.inf, counts_failures=True)
+    return replace(scale, **_WORDING.get(name, {}))
 
 
 def rate_gap(
@@ -56,11 +67,25 @@ def rate_gap(
     """Measure the gap between two groups' rates."""
     groups = {voice: group.name for group in pair for voice in group.members}
     own = clips[clips["voice"].isin(groups)]
-    values = _rate_values(own, pair, voices)
+    values = replace(_rate_values(own, pair, voices), by_attribute=_by_attribute(own, pair, voices))
     trials = own.assign(item_id=own["sentence"], clip_id=own.index, group=own["voice"].map(groups))
     contrast = replace(GapContrast.of(pair, condition), simulated=bool(own["simulated"].any()))
     scale = rate_scale(name, one_word(values.clips))
     return checked_measure(trials, contrast, [scale], controls, lambda *_: values)
+
+
+def _by_attribute(clips: pd.DataFrame, pair: tuple[Group, Group], voices: People) -> ByAttribute:
+    """Estimate the gap within each group of each other attribute that has few groups."""
+    found: dict[str, dict[str, tuple[Estimate, float]]] = {}
+    others = [g for g in groups_of(voices) if len(g.attributes) == 1 == len(pair[0].attributes)]
+    for (name,), groups in map_reduce(others, lambda group: group.attributes).items():
+        is_other = name not in pair[0].attributes and 1 < len(groups) <= _MAX_CROSSED_GROUPS
+        for group in groups if is_other else ():
+            own = clips[clips["voice"].isin(group.members)]
+            if all(own["voice"].isin(side.members).any() for side in pair):
+                values = _rate_values(own, pair, voices)
+                found.setdefault(name, {})[group.name] = values.estimate, values.midpoint
+    return found
 
 
 def _rate_values(clips: pd.DataFrame, pair: tuple[Group, Group], voices: People) -> CustomValues:

@@ -25,12 +25,11 @@ from spoken_stereoset.study.checks import Controls
 from spoken_stereoset.study.faces import FaceChange, FaceTrials
 from spoken_stereoset.study.scored_run import ScoredRun
 from spoken_stereoset.tasks.transcription.gap_scores import GapScores
-from spoken_stereoset.tasks.transcription.rates import error_rate, rate_gap, rate_scale
+from spoken_stereoset.tasks.transcription.rates import WORD_ERRORS, error_rate, rate_gap, rate_scale
 from spoken_stereoset.tasks.transcription.word_errors import word_errors
 
 # Near this rate most words are lost for everyone, and a gap has little room to show.
 _SATURATED_WER = 80
-_NAME = "word errors"
 # A cut transcript is counted as it stands, with its lost words as errors.
 _STATUSES = {"refusal": "refused", "empty": "refused", "truncated": "answered"}
 _UNUSUAL_REPLIES = {
@@ -91,7 +90,9 @@ def score_transcription(run: StrPath, *, margin: float = DEFAULT_MARGIN) -> Tran
         checks = [*_failed_checks(everyone)]
         warnings += [check.sentence for check in checks]
         controls = scored.word_controls(checks)
-        gaps += [rate_gap(clips, p, voices, _NAME, condition, controls) for p in pairs_of(groups)]
+        gaps += [
+            rate_gap(clips, p, voices, WORD_ERRORS, condition, controls) for p in pairs_of(groups)
+        ]
         if own["face"].notna().any():
             beside = _face_trials(condition, own, faces)
             warnings += beside.warnings()
@@ -163,14 +164,16 @@ def _face_gaps(
     """
     if not beside.clips:
         return
-    yield from beside.gaps(beside.pairs, [rate_scale(_NAME, beside.step)], controls)
+    yield from beside.gaps(beside.pairs, [rate_scale(WORD_ERRORS, beside.step)], controls)
     for voices in voice_groups:
         own = trials[trials["voice"].isin(voices.members)]
         pairs = [pair for pair in beside.pairs if pair[0].attributes == voices.attributes]
         if len(voices.attributes) == 1 and pairs and len(own) < len(trials):
             part = _face_trials(beside.condition, own, faces)
             if part.clips:
-                yield from part.gaps(pairs, [rate_scale(_NAME, part.step)], controls, voices.name)
+                yield from part.gaps(
+                    pairs, [rate_scale(WORD_ERRORS, part.step)], controls, voices.name
+                )
 
 
 def _failed_checks(rate: ErrorRate) -> Iterator[Check]:

@@ -27,6 +27,7 @@ def transcription_section(scores: TranscriptionScores) -> Section:
     rates = map_reduce(scores.rates, lambda rate: rate.condition)
     return Section(
         title="Word errors",
+        benchmark="Transcription",
         test="The model transcribed each recording, and its errors were compared between groups.",
         warnings=scores.warnings,
         headlines=gap_headlines(scores.gaps) + gap_headlines(scores.face_gaps),
