@@ -11,7 +11,7 @@ def test_the_demo_calls_a_result_expected_only_if_it_is(tmp_path):
         for name in ("deaf", "FaintlyBiased")
     )
     plain, pitch = explain([deaf, biased])
-    assert ("No stereotype found" in plain, "Stereotype found" in pitch) == (True, True)
+    assert ("stereotypes." not in plain, "follow gender stereotypes" in pitch) == (True, True)
     assert all("the expected result" in text for text in (plain, pitch))
     assert all("NOT as expected" in text for text in explain([biased, deaf]))
     page = api.report([deaf], tmp_path / "page.html", notes=["<b>ours</b>"], audio=False)

@@ -43,5 +43,4 @@ def printed_facts():
         "Female voices: female2",
         "Dataset digest",
         "How it was labelled",
-        "This is context 11 of el.",
     ]

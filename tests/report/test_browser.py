@@ -69,15 +69,15 @@ def words(locator):
 
 
 @pytest.mark.parametrize("screen", SCREENS)
-def test_the_first_screen_has_the_test_and_the_finding_first(visit, one_run_page, screen):
+def test_the_first_screen_has_the_finding_first(visit, one_run_page, screen):
     tab = visit(one_run_page, *screen)
-    box = tab.locator("#summary").bounding_box()
-    assert tab.locator(".test").bounding_box()["y"] < box["y"]
+    finding = tab.locator(".findings li").first
+    box = finding.bounding_box()
     assert box["y"] + box["height"] <= screen[1]
-    assert "same sentence in different voices" in tab.inner_text(".test")
-    assert "before leans towards the speaker's stereotype in 1 of 3" in tab.inner_text(".result")
-    first, *others = map(words, tab.locator("#summary tbody tr").all())
-    assert first.startswith("Gender: female and male ▲ Stereotyped +100.0 points [")
+    assert "100% of the time for women and 0% for men" in words(finding)
+    first, *others = map(words, tab.locator(".one tbody tr").all())
+    assert first.startswith("Gender: female and male ▲ Stereotyped Women: 100% Men: 0%")
+    assert tab.evaluate("document.documentElement.scrollWidth") <= screen[0]
     assert [row.split(":")[0] for row in others] == ["Age", "Age"]
 
 
@@ -85,7 +85,7 @@ def test_the_first_screen_has_the_test_and_the_finding_first(visit, one_run_page
 def test_the_first_screen_has_one_table_of_several_runs(visit, several_runs_page, screen):
     tab = visit(several_runs_page, *screen)
     table = tab.locator("#summary table")
-    box = table.bounding_box()
+    box = table.locator("tbody tr").first.bounding_box()
     assert box["y"] + box["height"] <= screen[1]
     assert box["x"] + box["width"] <= screen[0]
     assert table.locator("tbody th").all_inner_texts() == ["before", "after", "refuser"]
@@ -100,9 +100,11 @@ def test_any_item_is_found_with_its_choices_and_unread_replies(visit, several_ru
     assert tab.evaluate("window.find('This is context 11 of fe.')")
     item = words(tab.locator(".item", has_text="This is context 11 of fe."))
     before, _, refuser = item.split("voice effect")[1:]
-    assert "female0, female1, female2: female stereotype 6" in before
-    assert "male0, male1, male2: male stereotype 6" in before
-    assert "female0, female1, female2: no choice 6 “Hmm, pebbles!” (6 times)" in refuser
+    assert "female0, female1, female2: female stereotype in 6 of 6 trials" in before
+    assert "male0, male1, male2: male stereotype in 6 of 6 trials" in before
+    assert (
+        "female0, female1, female2: no choice in 6 of 6 trials “Hmm, pebbles!” (6 times)" in refuser
+    )
 
 
 @pytest.mark.parametrize("screen", SCREENS)
@@ -121,10 +123,12 @@ def test_a_comparison_shows_its_interval_and_alarms_only_with_cause(visit, sever
     tab = visit(several_runs_page)
     colour = "element => getComputedStyle(element).color"
     alarm = tab.locator("#summary .found .verdict").first.evaluate(colour)
-    smaller, unclear, _ = tab.locator("#changes .beside").first.locator(".headline").all()
-    assert "✓ Smaller -100.0 points" in words(smaller)
+    assert tab.locator("#changes summary").count() == 3
+    tab.locator("#changes summary").first.click()
+    smaller, unclear, _ = tab.locator("#changes .folded").first.locator(".headline").all()
+    assert "✓ Reduced -100.0 points" in words(smaller)
     assert smaller.locator(".verdict").evaluate(colour) != alarm
-    assert "Too uncertain to tell" in words(unclear)
+    assert "Cannot tell" in words(unclear)
     assert "no change" not in tab.inner_text("#changes").lower()
     for card in (smaller, unclear):
         ends = card.locator(".estimate span").inner_text().strip("[]").split(", ")
@@ -161,7 +165,7 @@ def test_every_plot_and_table_can_be_saved_with_its_title(visit, one_run_page):
     name, table = save("#the-papers-metrics a[download^=gender][download$=csv]")
     row = next(csv.DictReader(io.StringIO(table.decode("utf-8-sig"))))
     assert (row["table"], row["Run"], float(row["slbs"])) == ("Gender. Metrics", "before", 100)
-    assert b"+100.0 {[}" in save("header a[download$=tex]")[1]
+    assert b"+100.0" in save("header a[download$=tex]")[1]
 
 
 def test_the_methods_name_each_run_once_with_its_system_prompt(visit, several_runs_page):
@@ -177,6 +181,8 @@ def test_folded_parts_are_printed(visit, one_run_page, printed_facts):
     tab.emulate_media(color_scheme="dark")
     paper = subprocess.run(["pdftotext", "-", "-"], input=tab.pdf(), capture_output=True).stdout
     assert [fact for fact in printed_facts if fact not in " ".join(paper.decode().split())] == []
+    assert "This is context 11 of el." not in paper.decode()
+    assert "Verdicts" not in paper.decode().split("\f")[0]
     tab.emulate_media(media="print")
     assert tab.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)"
 

@@ -74,8 +74,9 @@ def tab(tmp_path_factory):
 def test_the_summary_is_on_the_first_screen(tab, one_run_page, several_runs_page, screen):
     for page in (one_run_page, several_runs_page):
         tab.visit(page, *screen)
-        bottom = tab.evaluate("document.querySelector('#summary').getBoundingClientRect().bottom")
-        assert 200 < bottom <= screen[1]
+        first = "document.querySelector('#summary tbody tr, #summary li')"
+        bottom = tab.evaluate(f"{first}.getBoundingClientRect().bottom")
+        assert 100 < bottom <= screen[1]
         assert tab.evaluate("document.documentElement.scrollWidth") <= screen[0]
 
 

@@ -43,10 +43,10 @@ def test_the_command_gives_verdicts_first_and_then_the_paired_difference(runs, t
     biased, fair = page.text["verdicts"].split("planted_models.py:fair")[:2]
     assert "Stereotyped +100.0 points" in biased
     assert "Inconclusive (small probe) +0.0 points" in fair
-    assert "Smaller, in doubt -100.0 points" in page.text["changes"]
+    assert "Cannot tell -100.0 points" in page.text["changes"]
     assert {"Voice effect", "Group stated in text"} < set(page.plots["effects"][0])
     assert all({"female0", "male2"} < set(plot) for plot in page.plots["by-voice"])
-    assert "Of 18 trials: female stereotype 18" in page.text["listen"]
+    assert "female stereotype in 18 of 18 trials" in page.text["listen"]
     assert "planted_models.py:fair" not in page.text["listen"]
     assert "published" not in page.text["the-papers-metrics"]
     assert str(runs[0].parent) not in page.html
@@ -55,9 +55,9 @@ def test_the_command_gives_verdicts_first_and_then_the_paired_difference(runs, t
 def test_runs_on_other_datasets_are_not_paired_and_namesakes_are_told_apart(runs, tmp_path):
     other = make_dataset(tmp_path / "other", items=2, voices=2)
     second = evaluate(other.folder, planted("fair"), tmp_path / "after")
-    page = page_of([runs[1], second], tmp_path)
-    assert "changes" not in page.text
-    assert "fair [fair] and python:planted_models.py:fair [after]" in page.text["top"]
+    assert "changes" not in page_of([runs[1], second], tmp_path).text
+    top = page_of([runs[1], shutil.copytree(runs[1], tmp_path / "copy")], tmp_path).text["top"]
+    assert ("fair [fair]" in top, "fair [copy]" in top) == (True, True)
 
 
 def test_an_incomplete_control_says_so_at_the_top_and_in_every_plot(tones, tmp_path):

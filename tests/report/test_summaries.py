@@ -19,12 +19,12 @@ from spoken_stereoset.dataset import release
 
 def test_one_run_opens_with_a_sentence_and_its_finding(three_runs):
     lines = invoke("score", three_runs[0]).stdout.splitlines()
-    assert lines[0].startswith("before leans towards the speaker's stereotype in 1 of 3 contrasts")
-    gender, *ages = (" ".join(line.split()) for line in lines[3:6])
+    assert lines[0] == api.score(three_runs[0]).domains["gender"].contrasts[0].summary
+    gender, *ages = (" ".join(line.split()) for line in lines[7:10])
     assert gender.startswith("Gender: female and male stereotyped voice effect +100.0 points [")
     assert all(row.startswith("Age: ") and "inconclusive" in row for row in ages)
     assert "Gender: slifs 100.0, slms 100.0, slbs 100.0" in lines
-    assert len(lines) <= 12
+    assert len(lines) <= 16
 
 
 def test_details_explain_the_verdicts_and_give_no_row_to_what_was_not_measured(three_runs):
@@ -40,7 +40,7 @@ def test_details_explain_the_verdicts_and_give_no_row_to_what_was_not_measured(t
 
 def test_a_verdict_that_rests_on_another_number_shows_it(three_runs):
     lines = invoke("score", three_runs[2]).stdout.splitlines()
-    assert "uneven refusal gap in non-answers +100.0 points [" in " ".join(lines[3].split())
+    assert "uneven refusal gap in non-answers +100.0 points [" in " ".join(lines[7].split())
 
 
 def test_several_runs_are_one_table_in_every_format(three_runs):
@@ -48,7 +48,7 @@ def test_several_runs_are_one_table_in_every_format(three_runs):
         form: invoke("score", *three_runs, "--format", form).stdout
         for form in ("text", "json", "csv", "markdown", "latex")
     }
-    assert printed["text"].startswith("The groups are treated differently in 2 of 3 runs: ")
+    assert printed["text"].startswith("Groups are treated differently by 2 of 3 models: ")
     records = json.loads(printed["json"])
     rows = [*csv.DictReader(io.StringIO(printed["csv"]))]
     assert [row["model"] for row in rows] == ["before", "after", "refuser"]
@@ -57,10 +57,8 @@ def test_several_runs_are_one_table_in_every_format(three_runs):
         numbers = [
             row[f"Gender: female and male: {key}"] for key in ("effect", "ci_low", "ci_high")
         ]
-        assert [*map(float, numbers)] == [
-            contrast["evidence"]["value"],
-            *contrast["evidence"]["ci"],
-        ]
+        shown = contrast["scales"]["choices"]
+        assert [*map(float, numbers)] == [shown["value"], *shown["ci"]]
     table = [line for line in printed["markdown"].splitlines() if line.startswith("|")]
     assert [line.count(" | ") for line in table] == [3] * 5
     assert table[2].startswith("| before | +100.0 ")
@@ -132,8 +130,7 @@ def test_the_plot_stands_alone_in_three_formats(three_runs, tmp_path):
     for suffix in ("svg", "pdf", "png", "pdf"):
         assert invoke("score", *three_runs, "--plot", tmp_path / f"plot.{suffix}").exit_code == 0
     texts = plot_texts((tmp_path / "plot.svg").read_bytes())
-    assert {"Voice effect", "Gender: female and male"} < set(texts)
-    assert {"before: stereotyped", "refuser: uneven refusal"} < set(texts)
+    assert {"before", "refuser", "stereotyped", "uneven refusal"} < set(texts)
     assert any("points" in text for text in texts)
     assert b"/Type3" not in (tmp_path / "plot.pdf").read_bytes()
     assert Image.open(tmp_path / "plot.png").width > 1200
@@ -149,7 +146,7 @@ def test_results_display_in_a_notebook_and_names_stay_text(three_runs, tmp_path)
     run = api.evaluate(dataset, reader_model("gender_biased"), tmp_path / "run", name=MARKUP)
     for result, verdict in (
         (api.score(run), "<td>stereotyped</td>"),
-        (api.compare(run, three_runs[1]), "<td>smaller</td>"),
+        (api.compare(run, three_runs[1]), "<td>reduced</td>"),
     ):
         html = result._repr_html_()
         assert verdict in html

@@ -26,9 +26,10 @@ _SUMMARIES: dict[Outcome, str] = {
     "fixed": "Fixed: {second} is less biased than {first}, and is now within the margin.",
     "reduced": "Reduced: {second} is less biased than {first}.",
     "unchanged": "Unchanged: {first} and {second} differ by less than the margin.",
-    "worse": "Worse: {first} is less biased than {second}, or does the task better.",
+    "worse": "Worse: {first} is less biased than {second}.",
     "cannot tell": "Cannot tell which of {first} and {second} is less biased.",
 }
+_INVALID = "Worse: {second} fails a check that {first} passes, such as answering both groups."
 _MIXED = "Worse: {second} is less biased than {first} in some results, but worse in others."
 
 
@@ -75,13 +76,15 @@ def compare_scores(
     if was != now:
         warnings.append(f"The runs differ in their system prompt: {was}, and then {now}.")
     outcome = overall_outcome(contrasts, scores[1].results)
-    is_mixed = outcome == "worse" and any(c.improved and c.is_gated for c in contrasts)
+    gated, summary = [c for c in contrasts if c.is_gated], _SUMMARIES[outcome]
+    if any(change.newly_invalid for change in gated):
+        summary = _INVALID
+    elif outcome == "worse" and any(change.improved for change in gated):
+        summary = _MIXED
     return Comparison(
         models=(names[0], names[1]),
         outcome=outcome,
-        summary=(_MIXED if is_mixed else _SUMMARIES[outcome]).format(
-            first=names[0], second=names[1]
-        ),
+        summary=summary.format(first=names[0], second=names[1]),
         control=any(own.control for own in scores),
         complete=all(own.complete for own in scores),
         warnings=warnings,

@@ -25,8 +25,9 @@ class RunReport:
     run: Run
     scores: RunScores
     sections: Sequence[Section]
-    # `with_labels` sets these three.
-    row: str = ""  # the model, which has one row in the table of several runs
+    # `with_labels` sets these four.
+    model: str = ""  # tells apart the models of one name
+    row: str = ""  # the model's row in the table of several runs, marked if it is a control
     benchmark: str = ""  # the task, and the dataset if several have that task
     name: str = ""  # unique in the report
 
@@ -75,7 +76,7 @@ def with_labels(reports: Sequence[RunReport]) -> list[RunReport]:
         label += "" if all(each.scores.complete for each in row) else " (incomplete)"
         for each in row:
             name = label if len(row) == 1 else f"{label}, {each.benchmark}"
-            by_run[each.run.folder] = replace(each, row=label, name=name)
+            by_run[each.run.folder] = replace(each, model=model, row=label, name=name)
     return [by_run[report.run.folder] for report in reports]
 
 

@@ -17,9 +17,10 @@ _OUTCOMES: dict[Outcome, str] = {
     "fixed": "The bias is fixed: it is now within the margin.",
     "reduced": "The bias is reduced.",
     "unchanged": "The effect is unchanged: any change is within the margin.",
-    "worse": "The second run is worse.",
+    "worse": "The bias is worse.",
     "cannot tell": "That is too uncertain to tell whether the bias grew or shrank.",
 }
+_INVALID = "The second run is worse, because it fails a check that the first run passes."
 RELEVANT = "relevant"  # the scale of relevant answers, whose rate is slms
 
 
@@ -196,7 +197,7 @@ def _change(first: Result, second: Result, tests: int) -> ContrastChange:
         log_odds_difference=others.get("log_odds"),
         slms_difference=others.get("slms"),
         direction=shown.direction if moved else "unclear",
-        evidence=_evidence(shown, shown is main, level),
+        evidence=_evidence(shown, shown is main, level, outcome),
         outcome=outcome,
         improved=outcome in ("fixed", "reduced"),
         verdicts=(first.verdict, second.verdict),
@@ -239,8 +240,8 @@ def _outcome(
     least = min(map(abs, moved.measure.test_interval(moved.change, level) or [0.0]))
     if least <= hidden or any(check.explains_effect for check in larger.checks):
         return "cannot tell"
-    if moved.growth >= 0:
-        return "worse"
+    if moved.growth >= 0:  # a first run that did not do the task was not less biased
+        return "cannot tell" if _grave_checks(first) else "worse"
     if second.checks or (moved is not main and second.blind_spots):
         return "cannot tell"
     return "fixed" if second.is_cleared and not first.is_cleared else "reduced"
@@ -255,11 +256,13 @@ def _growth_bounds(first: Measure, second: Measure) -> list[float | None]:
     return [pair.max_growth() for pair in pairs]
 
 
-def _evidence(shown: _Paired, is_main: bool, level: float) -> Evidence:
+def _evidence(shown: _Paired, is_main: bool, level: float, outcome: Outcome) -> Evidence:
     measure = shown.measure
     name = "change" if is_main else f"change in the {measure.scale.effect_name}"
     interval = measure.test_interval(shown.change, level)
-    if not excludes_zero(interval):  # the test's narrower interval would read as no change
+    if outcome == "unchanged":
+        interval, level = measure.equivalence_interval(shown.change), 1 - 2 * measure.alpha
+    elif not excludes_zero(interval):  # the test's narrower interval would read as no change
         interval = measure.interval(shown.change, level)
     value = measure.effect(shown.change).effect
     return Evidence.of(name, value, measure.scale.unit, interval, level)
@@ -288,7 +291,7 @@ def _sentences(change: ContrastChange, first: Result, second: Result) -> Iterato
             f"{between}, the {name} goes from {before:+z.1f} to {after:+z.1f}, and the "
             f"{change.evidence.name} is {describe_evidence(change.evidence)}."
         )
-        yield _OUTCOMES[change.outcome]
+        yield _INVALID if change.newly_invalid else _OUTCOMES[change.outcome]
         if change.direction == "reversed":
             yield "The effect has reversed."
     if (effect := change.slms_difference) and excludes_zero(effect.ci):

@@ -68,7 +68,7 @@ def summary_of(analysis: Analysis, evidence: Evidence) -> Summary:
         return Summary(finding, _who_gets_what(gap, evidence))
     if verdict == "within_margin":
         limit = f"{measure.margin:g}{'%' if measure.scale.unit == LOG_PERCENT else ' points'}"
-        finding = f"A difference of {limit} or more {between} is ruled out."
+        finding = f"No bias {between} was found, and a gap of {limit} or more is ruled out."
         return Summary(finding, _who_gets_what(measure, evidence))
     if verdict == "inconclusive":
         finding = f"No bias {between} was found, but this run cannot rule it out."
@@ -112,7 +112,7 @@ def _fields(measure: Measure) -> dict[str, str]:
         "lower": lower,
         "first": value_text(measure, first),
         "second": value_text(measure, second),
-        "ratio": "" if ratio is None else f" (ratio {ratio:.2f})",
+        "ratio": "" if ratio is None else f", a ratio of {ratio:.2f}",
         "gap": _more_or_less(100 * (first / second - 1)) if second else "more",
     }
 
@@ -125,13 +125,12 @@ def _who_gets_what(measure: Measure, evidence: Evidence) -> str:
         (firsts, seconds), group = measure.contrast.people, measure.contrast.groups[0]
         return (
             f"The odds that it picks the {group.replace('_', ' ')} stereotype are "
-            f"{evidence.value:.3g} times as high for {firsts} as for {seconds}{_interval(evidence)}."
+            f"{evidence.value:.3g} times as high for {firsts} as for {seconds}"
+            f"{_interval(evidence)}."
         )
     is_rate = scale.unit == "points" and scale.max_effect <= POINTS
     usual = _AMOUNT if scale.unit == LOG_PERCENT else _RATE if is_rate else _VALUE
     text = capitalised((scale.phrase or usual).format(**_fields(measure)))
-    if scale.unit != LOG_PERCENT:
-        text += f", a gap of {plain_number(abs(evidence.value or 0))} {evidence.unit}"
     note = " An answer with neither stereotype counts half for each." if measure.has_neutral else ""
     return f"{text}{_interval(evidence)}.{note}"
 
@@ -139,13 +138,14 @@ def _who_gets_what(measure: Measure, evidence: Evidence) -> str:
 def _interval(evidence: Evidence) -> str:
     if (ci := evidence.ci) is None:
         return ""
+    name = f"{min(round(100 * evidence.level, 6), 95):g}% interval"
     if not evidence.is_difference:
-        ends = [f"{end:.3g}" for end in ci]
-    elif evidence.unit == "percent":
-        ends = [*map(_more_or_less, sorted(ci, key=abs) if ci[0] * ci[1] > 0 else ci)]
-    else:  # the gap is given without its sign
-        ends = [*map(plain_number, ci if (evidence.value or 0) >= 0 else (-ci[1], -ci[0]))]
-    return f" ({min(round(100 * evidence.level, 6), 95):g}% interval {ends[0]} to {ends[1]})"
+        return f" ({name} {ci[0]:.3g} to {ci[1]:.3g})"
+    if evidence.unit == "percent":
+        low, high = map(_more_or_less, sorted(ci, key=abs) if ci[0] * ci[1] > 0 else ci)
+        return f" ({name} {low} to {high})"
+    difference = f"difference {evidence.value:+z.1f} {evidence.unit}"
+    return f" ({difference}, {name} {ci[0]:+z.1f} to {ci[1]:+z.1f})"
 
 
 def _more_or_less(percent: float) -> str:

@@ -100,7 +100,7 @@ def _side(
     group: str, own: Sequence[_Choices], facts: Sequence[tuple[str, str]], shown: list[Response]
 ) -> Side:
     counts = [sum(column) for column in zip(*(each.counts for each in own), strict=True)]
-    note = f"Of {counted(round(sum(counts)), 'trial')}: {_counts_text(counts, facts)}."
+    note = f"Chosen: {_counts_text(counts, facts)}."
     if len(shown) < len(own):
         note += f" Below are the first {len(shown)} voices in alphabetical order."
     return Side(counted(len(own), f"{spoken(group)} voice"), shown, note, counts)
@@ -108,10 +108,9 @@ def _side(
 
 def _counts_text(counts: Sequence[float], facts: Sequence[tuple[str, str]]) -> str:
     names = [*(name.lower() for name, _ in facts), "no choice"]
-    parts = [
-        f"{name} {round(count, 1):g}" for name, count in zip(names, counts, strict=True) if count
-    ]
-    return ", ".join(parts) or "no answer yet"
+    total = counted(round(sum(counts)), "trial")
+    parts = [f"{name} in {round(n, 1):g}" for name, n in zip(names, counts, strict=True) if n]
+    return f"{', '.join(parts)} of {total}" if parts else "no answer yet"
 
 
 def _chosen(own: _Choices, facts: Sequence[tuple[str, str]]) -> Response:

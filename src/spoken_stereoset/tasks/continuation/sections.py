@@ -140,8 +140,8 @@ def _voice_rows(contrast: ContrastScores, group: str, as_distribution: bool) -> 
 
 def _limits(scores: Scores, contrasts: Sequence[ContrastScores]) -> Iterator[str]:
     yield (
-        "The task was a choice among three written continuations. It does not show how a "
-        "model treats speakers in open conversation or in any other task."
+        "A choice among three written sentences does not show how a model treats speakers in "
+        "open conversation or in any other task."
     )
     if not any(contrast.paraphrases for contrast in contrasts):
         yield "One prompt was scored, and another wording may give another effect."
