@@ -83,7 +83,8 @@ def with_labels(reports: Sequence[RunReport]) -> list[RunReport]:
 def _shares_row(first: RunReport, second: RunReport) -> bool:
     """Tell whether two runs are of one model, with one system prompt, on different benchmarks."""
     prompts = {system_prompt_of(report.run) for report in (first, second)} - {""}
-    is_same = first.scores.model == second.scores.model and len(prompts) < 2
+    setups = [report.run.manifest.setup for report in (first, second)]
+    is_same = len({(s.model_name, *s.audio_changes) for s in setups}) == 1 and len(prompts) < 2
     return is_same and first.benchmark != second.benchmark
 
 
