@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import jiwer
 import regex
-from num2words import CONVERTER_CLASSES, num2words
 from whisper_normalizer.english import EnglishTextNormalizer
 
 _ENGLISH = EnglishTextNormalizer()
@@ -86,6 +85,8 @@ def _english_words(text: str) -> list[str]:
 
 def closest_words(texts: Sequence[str], heard: str, language: str) -> tuple[list[str], list[str]]:
     """Return the words of whichever of `texts` is closest to `heard`, and the words of `heard`."""
+    from num2words import CONVERTER_CLASSES, num2words  # a slow import
+
     forms = [heard]
     # A recogniser writes digits for spoken numbers, and only the English rules allow for that.
     if (code := primary_language(language)) != "en" and code in CONVERTER_CLASSES:

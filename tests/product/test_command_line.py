@@ -6,8 +6,9 @@ import sys
 
 import pytest
 import typer
-from commands import invoke
+from commands import invoke, wait_until
 
+from spoken_stereoset import progress
 from spoken_stereoset.cli.main import app
 
 PROGRAM = typer.main.get_command(app)
@@ -39,6 +40,15 @@ def test_the_help_imports_no_heavy_library():
     arguments = [sys.executable, "-X", "importtime", "-m", "spoken_stereoset", "--help"]
     imports = subprocess.run(arguments, capture_output=True, text=True, check=True).stderr
     assert not {"numpy", "pandas", "torch"} & set(imports.split())
+
+
+def test_a_step_shows_its_time_only_once_it_is_slow(monkeypatch, capsys):
+    with progress.slow_step("Scoring"):
+        pass
+    assert "Scoring" not in capsys.readouterr().err
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    with progress.slow_step("Scoring"):
+        wait_until(lambda: "Scoring: " in capsys.readouterr().err)
 
 
 @pytest.mark.parametrize("path", PATHS, ids=" ".join)

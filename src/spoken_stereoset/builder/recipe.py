@@ -40,6 +40,8 @@ class ClipChecks(Settings):
     asr: str | None = "openai/whisper-base"  # None: the words are not checked
     revision: str | None = None
     precision: Precision | Literal["auto"] = "float32"
+    # Try a quick pass first. Without it, a cascade with this recogniser reuses every transcript.
+    screen: bool = True
     max_cer: float = Field(default=20, ge=0)  # percent of the letters
     attempts: int = Field(default=3, ge=1, le=9)
 

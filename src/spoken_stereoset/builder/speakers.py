@@ -24,7 +24,7 @@ from spoken_stereoset.dataset.records import Item, Voice
 from spoken_stereoset.dataset.writer import NewClip, claim_folder, write_dataset
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath, json_digest, seed_from, user_path
-from spoken_stereoset.progress import say, tracked
+from spoken_stereoset.progress import say, slow_step
 from spoken_stereoset.resources import shipped_files
 from spoken_stereoset.text import primary_language
 
@@ -157,9 +157,10 @@ def _cast(
         for c in contrasts
     ]
     picker = CarrierPicker(corpus.sample({s for own in candidates for s in own.speakers()}, seed))
-    cast, pairs = [], list(zip(contrasts, candidates, strict=True))
-    for contrast, own in tracked("Drawing", pairs, "contrasts"):
-        sets = take(wanted, picker.sets(own))
+    cast = []
+    for contrast, own in zip(contrasts, candidates, strict=True):
+        with slow_step(f"Choosing recordings for {contrast}"):
+            sets = take(wanted, picker.sets(own))
         if len(sets) < MIN_SETS:
             say(f"Left out {contrast}: too few of its speakers have a usable recording.")
             continue

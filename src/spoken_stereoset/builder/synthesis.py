@@ -165,7 +165,10 @@ class Synthesiser:
             recogniser = _recogniser(
                 self.asr.source, self.asr.commit, device, precision, language=language
             )
-            [heard] = recogniser.transcribe_expecting([waveform], [job.text])
+            if self.check.screen:
+                [heard] = recogniser.transcribe_expecting([waveform], [job.text])
+            else:
+                [heard] = recogniser.transcribe_cached([waveform])
         words, heard_words = closest_words([job.text, job.item.context], heard, language)
         errors = sum(word_edits(words, heard_words))
         # Letters are compared, not words: "a hole after noon" sounds like "a whole afternoon".

@@ -13,6 +13,7 @@ from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath, user_path
 from spoken_stereoset.models.interface import Abilities, Answer, Backend, Request
 from spoken_stereoset.models.registry import ModelSource, backends
+from spoken_stereoset.progress import slow_step
 from spoken_stereoset.runs.cost import Cost, cost_of
 from spoken_stereoset.runs.job import Job
 from spoken_stereoset.runs.recheck import recheck_requests
@@ -86,6 +87,7 @@ def plan(
     return forecast(task, job, given, pilot_run, effect, rates)
 
 
+@slow_step("Counting the requests")
 def forecast(
     task: Task[Any, Any],
     job: Job,

@@ -14,6 +14,7 @@ from spoken_stereoset.commands.compare import compare_scores
 from spoken_stereoset.commands.score import score
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath, atomic_write, user_path
+from spoken_stereoset.progress import slow_step
 from spoken_stereoset.report import privacy
 from spoken_stereoset.report.measures import comparison_section, intersection_section
 from spoken_stereoset.report.merge import RunReport, with_labels
@@ -54,6 +55,7 @@ def report(
     )
 
 
+@slow_step("Writing the report")
 def write_report(
     reports: Sequence[RunReport],
     out: StrPath,

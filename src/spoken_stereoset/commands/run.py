@@ -9,6 +9,7 @@ from spoken_stereoset.errors import UserError, unknown_name
 from spoken_stereoset.files import StrPath, user_path
 from spoken_stereoset.models.registry import ModelSource, open_model
 from spoken_stereoset.models.spoken_replies import ReplyTranscriber
+from spoken_stereoset.progress import slow_step
 from spoken_stereoset.runs.ask import using
 from spoken_stereoset.runs.job import Job, open_dataset
 from spoken_stereoset.runs.runner import run_plan
@@ -45,9 +46,10 @@ def run_job(task: Task[Any, Any], job: Job, options: Any) -> Run:
     while True:
         if looks:
             job = replace(job, earlier=existing_run(job.out), quotas=dict(looks.items))
-        plan = task.plan(job, options)
-        plan = with_probes(plan, job) if task.needs_probes_added else plan
-        writer = job.writer(task.name, looks.recorded_in(plan) if looks else plan)
+        with slow_step("Preparing the run"):
+            plan = task.plan(job, options)
+            plan = with_probes(plan, job) if task.needs_probes_added else plan
+            writer = job.writer(task.name, looks.recorded_in(plan) if looks else plan)
         has_questions = bool(writer.pending_keys)
         note = _precision_text(task.assumed_measures(job, plan)) if has_questions else ""
         run = run_plan(writer, job.model, is_checked, note)

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from spoken_stereoset.files import StrPath
+from spoken_stereoset.progress import slow_step
 from spoken_stereoset.report import privacy
 from spoken_stereoset.runs.store import CachedRun
 from spoken_stereoset.stats.measure import DEFAULT_MARGIN
@@ -11,6 +12,7 @@ from spoken_stereoset.study.until_decided import with_looks
 from spoken_stereoset.tasks.registry import task_of
 
 
+@slow_step("Scoring")
 def score(run: StrPath, *, use_judge: bool = True, margin: float = DEFAULT_MARGIN) -> Any:
     """Score a run. The result is its task's kind of `RunScores`, with the keys of the JSON.
 

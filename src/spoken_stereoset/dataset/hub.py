@@ -8,9 +8,7 @@ from dataclasses import dataclass
 from json import JSONDecodeError
 from pathlib import Path
 
-import httpx2
 import huggingface_hub
-from huggingface_hub import errors
 
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import CARD, DatasetManifest
@@ -91,6 +89,9 @@ def fetch(pinned: Repo) -> Dataset:
 @contextmanager
 def hub_errors(problem: str, if_refused: str) -> Iterator[None]:
     """Turn the Hub's refusals and a failing network into a message."""
+    import httpx2  # slow imports, which a local dataset does not need
+    from huggingface_hub import errors
+
     try:
         yield
     except errors.RemoteEntryNotFoundError as error:
@@ -124,7 +125,7 @@ def _fetch_file(pinned: Repo, name: str) -> Path:
 
 def card(pinned: Repo) -> Path | None:
     """Any repository's README.md, if it has one."""
-    with _reading(pinned), suppress(errors.RemoteEntryNotFoundError):
+    with _reading(pinned), suppress(huggingface_hub.errors.RemoteEntryNotFoundError):
         return _fetch_file(pinned, CARD)
     return None
 

@@ -37,7 +37,7 @@ from spoken_stereoset.files import (
     sole_writer,
     write_text,
 )
-from spoken_stereoset.progress import say
+from spoken_stereoset.progress import say, slow_step
 from spoken_stereoset.settings import MANIFEST, read_manifest
 
 DOWNLOAD_LOG = "downloads.txt"  # in the work folder of a dataset that came from the Hub
@@ -98,6 +98,7 @@ def _left_by_a_kill(out: Path) -> set[str]:
     return {WORK_FOLDER, "data", *card, *(path.name for path in out.glob(".*.partial"))}
 
 
+@slow_step("Writing the dataset")
 def write_dataset(
     out: Path,
     new_clips: Iterable[NewClip],

@@ -9,7 +9,7 @@ from more_itertools import peekable
 from spoken_stereoset.models.answers import AnswersBackend
 from spoken_stereoset.models.interface import Answer, Question, Request
 from spoken_stereoset.models.registry import Model
-from spoken_stereoset.progress import progress_bar, say
+from spoken_stereoset.progress import progress_bar, say, slow_step
 from spoken_stereoset.runs.ask import Asker, unless_all_empty
 from spoken_stereoset.runs.cost import size_text
 from spoken_stereoset.runs.plan import Trial, keyed_questions
@@ -41,7 +41,9 @@ def run_plan(writer: RunWriter, model: Model, is_checked: bool = False, note: st
         return writer.record_plan()
     if not plan.ask:
         say(f"{size_text(pending, writer.audio_minutes)} {note}".strip())
-    with writer.writing([] if is_checked else plan.preflight(), model.backend.remote):
+    with slow_step(f"Loading and testing {model.name}"):
+        notes = [] if is_checked else plan.preflight()
+    with writer.writing(notes, model.backend.remote):
         runner, start = _Runner(writer, model), time.perf_counter()
         if plan.ask:
             plan.ask(set(writer.pending_keys), runner.store_and_recheck)

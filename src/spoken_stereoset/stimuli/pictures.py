@@ -4,15 +4,17 @@ import io
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
-import av
 import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import require_file
 from spoken_stereoset.models.interface import Picture
+
+if TYPE_CHECKING:
+    from av.container import InputContainer
 
 SIDE_PIXELS = 448
 MAX_PIXELS = 64_000_000
@@ -35,6 +37,8 @@ class Still:
 
 def read_still(path: Path) -> Still:
     """Read a file by its content, whatever its extension, and crop it about its centre."""
+    import av  # a slow import
+
     require_file(path, MAX_PICTURE_FILE_BYTES)
     with path.open("rb") as file:
         try:
@@ -103,7 +107,9 @@ def _middle_frame(path: Path, file: BinaryIO) -> Image.Image:
         return image.rotate(frame.rotation, expand=True)
 
 
-def _open_video(file: BinaryIO) -> av.container.InputContainer:
+def _open_video(file: BinaryIO) -> "InputContainer":
+    import av
+
     file.seek(0)
     return av.open(file, "r", container_options={"format_whitelist": _VIDEO_FORMATS})
 

@@ -10,10 +10,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-import httpx2
-from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
-from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, OfflineModeIsEnabled
-
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import file_digest, json_digest, user_path
 from spoken_stereoset.settings import Settings
@@ -167,6 +163,9 @@ class HubFile(NamedTuple):
 
 def hub_file(model: str, name: str, revision: str | None) -> HubFile:
     """Download a file, or find it in the cache."""
+    from huggingface_hub import hf_hub_download  # a slow import, which `score` does not need
+    from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
+
     try:
         path = Path(hf_hub_download(model, name, revision=revision))
     except (HfHubHTTPError, LocalEntryNotFoundError, ValueError) as error:
@@ -179,6 +178,10 @@ def hub_file(model: str, name: str, revision: str | None) -> HubFile:
 
 
 def hub_is_reachable(model: str, commit: str | None) -> bool:
+    import httpx2
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+    from huggingface_hub.errors import OfflineModeIsEnabled
+
     try:
         get_hf_file_metadata(hf_hub_url(model, "config.json", revision=commit))
     except (httpx2.ConnectError, httpx2.ConnectTimeout, OfflineModeIsEnabled):
