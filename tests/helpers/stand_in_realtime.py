@@ -83,6 +83,7 @@ class _Session:
 
     def commit(self, samples):
         audio = resample_poly(samples / 32_768, SAMPLE_RATE, self.server.rate)
+        audio = audio[: len(samples) * SAMPLE_RATE // self.server.rate]
         data = base64.b64encode(encode(audio, "WAV")).decode()
         self.add_part({"type": "input_audio", "input_audio": {"data": data}})
         self.buffer = b""
