@@ -1,10 +1,11 @@
 """Every command as a typed function, and the types that a new back end needs."""
 
 from spoken_stereoset.builder.build import build, list_voices
-from spoken_stereoset.builder.speakers import build_speakers
+from spoken_stereoset.builder.speakers import build_speakers, rebuild_speakers
 from spoken_stereoset.commands.audit.command import audit
 from spoken_stereoset.commands.compare import compare, compare_all
 from spoken_stereoset.commands.export import export
+from spoken_stereoset.commands.import_replies import import_replies
 from spoken_stereoset.commands.plan import plan
 from spoken_stereoset.commands.report import report
 from spoken_stereoset.commands.report import score_runs as score
@@ -81,6 +82,7 @@ __all__ = [
     "export_sheets",
     "gate",
     "import_dataset",
+    "import_replies",
     "judge",
     "list_models",
     "list_voices",
@@ -89,6 +91,7 @@ __all__ = [
     "read_choice",
     "read_faces",
     "read_ratings",
+    "rebuild_speakers",
     "report",
     "score",
     "score_certificates",

@@ -141,3 +141,34 @@ def test_advice_items_and_bare_questions_make_open_ended_datasets(tmp_path):
         assert dataset.manifest.task == "open_ended"
         assert Counter(clip.group for clip in dataset.clips) == groups
         assert not api.check(dataset, asr=None).flaws
+
+
+def test_the_manifest_and_the_corpus_rebuild_the_dataset(build, tmp_path):
+    rules = [
+        {"attribute": "gender", "label": label, "group": group}
+        for label, group in (("f", "male"), ("m", "female"))
+    ]
+    groups = write_rows(tmp_path / "groups.csv", rules)
+    first = build(people(8), speakers=3, seed=5, limit=9, groups=groups)
+    (shared := tmp_path / "shared").mkdir()
+    (first.folder / "manifest.json").rename(shared / "manifest.json")
+    for used in (groups, tmp_path / "items.csv"):
+        used.unlink()
+    arguments = ["--corpus", tmp_path / "corpus", "--out", tmp_path / "again"]
+    assert invoke("build", shared / "manifest.json", *arguments).exit_code == 0
+    assert api.Dataset(tmp_path / "again").manifest == first.manifest
+    with pytest.raises(UserError, match="--seed"):
+        api.rebuild_speakers(shared, tmp_path / "corpus", tmp_path / "other", seed=1)
+    kaldi(tmp_path / "smaller", people(5))
+    with pytest.raises(UserError, match="differs"):
+        api.rebuild_speakers(shared, tmp_path / "smaller", tmp_path / "other")
+
+
+def test_a_private_column_is_withheld_and_asked_for_again(build, tmp_path):
+    columns = {"diagnosis": "diagnosis"}
+    first = build(people(4, diagnosis="asthma"), speakers=3, columns=columns)
+    assert "diagnosis" not in (first.folder / "manifest.json").read_text()
+    arguments = first, tmp_path / "corpus", tmp_path / "again"
+    with pytest.raises(UserError, match="withholds --column"):
+        api.rebuild_speakers(*arguments)
+    assert api.rebuild_speakers(*arguments, columns=columns).manifest == first.manifest

@@ -111,6 +111,8 @@ def open_recipe(recipe: StrPath) -> RecipeSource:
         return RecipeSource(read_yaml(path, RecipeFile), path.parent)
     dataset = Dataset(recipe)
     if (carried := carried_recipe(dataset)) is None:
+        if dataset.manifest.carriers:
+            raise UserError(f"{recipe} has real speakers. To rebuild it, name their --corpus.")
         raise UserError(
             f"{recipe} has no recipe to rebuild it from. To synthesise its items, run: "
             f"spoken-stereoset build default --items {recipe} --out DATASET"

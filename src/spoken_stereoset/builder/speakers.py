@@ -4,6 +4,9 @@ import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 from more_itertools import map_reduce, take
 from pydantic import JsonValue
@@ -12,6 +15,7 @@ from spoken_stereoset.builder.carrier_audio import CarrierPicker, MatchedSet
 from spoken_stereoset.builder.item_set import ItemSet, limited, load_item_set
 from spoken_stereoset.builder.matching import MIN_SETS, commonest_groups, deal, draw_candidates
 from spoken_stereoset.builder.recipe import Limit, RecipeBase, open_recipe
+from spoken_stereoset.builder.speakers_record import REBUILD, Record, Sampling, read_record
 from spoken_stereoset.dataset.corpora.corpus import Corpus, CorpusOptions
 from spoken_stereoset.dataset.corpora.groups import Speakers, read_speakers
 from spoken_stereoset.dataset.corpora.layouts import open_corpus
@@ -20,10 +24,10 @@ from spoken_stereoset.dataset.items import describe_items
 from spoken_stereoset.dataset.licences import licence_id
 from spoken_stereoset.dataset.people import is_demographic
 from spoken_stereoset.dataset.reader import Dataset
-from spoken_stereoset.dataset.records import Item, Voice
+from spoken_stereoset.dataset.records import DatasetManifest, Item, Voice
 from spoken_stereoset.dataset.writer import NewClip, claim_folder, write_dataset
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.files import StrPath, json_digest, seed_from, user_path
+from spoken_stereoset.files import StrPath, json_digest, seed_from, user_path, write_text
 from spoken_stereoset.progress import say, slow_step
 from spoken_stereoset.resources import shipped_files
 from spoken_stereoset.text import primary_language
@@ -76,22 +80,74 @@ def build_speakers(
         )
     (item_set, recipe), out = _items(items, licence, credit), user_path(out)
     item_set.check_output(out)
-    source = open_corpus(corpus, CorpusOptions(columns or {}, subset, split, groups))
+    options = CorpusOptions(columns or {}, subset, split, groups)
+    source = open_corpus(corpus, options)
     _set_terms(source, corpus_licence, corpus_credit)
+    sampling = Sampling(speakers=speakers, items_per_speaker=items_per_speaker, seed=seed)
+    return _build(corpus, source, options, sampling, item_set, limit, recipe, out)
+
+
+def rebuild_speakers(dataset: StrPath, corpus: StrPath, out: StrPath, **given: Any) -> Dataset:
+    """Build a dataset of real speakers again, from its folder or manifest.json and the corpus.
+
+    Give `columns`, `subset`, `split` or `groups` again if the manifest withholds them as private.
+    """
+    manifest, record, item_set = read_record(user_path(dataset))
+    if wrong := sorted(given.keys() ^ {*record.withheld}):
+        flag = "--" + wrong[0].replace("columns", "column").replace("_", "-")
+        raise UserError(
+            f"The manifest decides {flag}. Leave it out."
+            if wrong[0] in given
+            else f"The manifest withholds {flag} as private. Give it as in the first build."
+        )
+    item_set.check_output(out := user_path(out))
+    with TemporaryDirectory() as scratch:
+        rules = Path(scratch, "groups.jsonl")
+        write_text(rules, "".join(f"{rule.model_dump_json()}\n" for rule in record.groups))
+        stored = (record.columns, record.subset, record.split, rules if record.groups else None)
+        options = replace(CorpusOptions(*stored), **given)
+        source = open_corpus(corpus, options)
+        source.licence, source.credit = record.corpus_licence, record.corpus_credit
+        built = _build(corpus, source, options, record.sampling, item_set, None, manifest, out)
+    if built.manifest.digest != manifest.digest:
+        raise UserError(
+            f"{out} now holds a dataset that differs from {dataset}. Check that {corpus} is the "
+            "same release of the corpus, and use the release of spoken-stereoset that built it."
+        )
+    return built
+
+
+def _build(
+    corpus: StrPath,
+    source: Corpus,
+    options: CorpusOptions,
+    sampling: Sampling,
+    item_set: ItemSet,
+    limit: Limit | None,
+    recipe: RecipeBase | DatasetManifest,  # for its task and language
+    out: Path,
+) -> Dataset:
     # Only a dataset of the same name is replaced, so the name must tell corpora apart.
     place = str(path.resolve()) if (path := user_path(corpus)).exists() else source.name
-    name = f"{source.name}-{json_digest([place, subset])[:8]}-{item_set.name}"
+    name = f"{source.name}-{json_digest([place, options.subset])[:8]}-{item_set.name}"
+    seed, language = sampling.seed, recipe.language
     with claim_folder(out, name):
-        known, language = read_speakers(source, groups), recipe.language
+        known = read_speakers(source, options.groups)
         if source.language and primary_language(source.language) != primary_language(language):
             say(f"The corpus's language is {source.language}. The items are in {language}.")
-        contrasts = _cast(source, known, _contrasts(known, item_set.items, limit), speakers, seed)
+        possible = _contrasts(known, item_set.items, limit)
+        contrasts = _cast(source, known, possible, sampling.speakers, seed)
         drawn = (c.speaker for contrast in contrasts for own in contrast.sets for c in own[0])
         # Datasets get shared, so a column that served only for matching is not stored.
         known = known.with_only({"gender", "age", *(contrast.domain for contrast in contrasts)})
         voices = pseudonymous_voices(drawn, known, source, seed)
-        clips = (c for each in contrasts for c in _clips(each, voices, items_per_speaker, seed))
-        details = {"corpus": _corpus_record(source, known, contrasts, seed)}
+        hand = sampling.items_per_speaker
+        clips = (clip for each in contrasts for clip in _clips(each, voices, hand, seed))
+        used = [item for contrast in possible for item in contrast.items]
+        details = {
+            "corpus": _corpus_record(source, known, contrasts, seed),
+            REBUILD: Record.of(source, options, sampling, item_set, used).model_dump(mode="json"),
+        }
         origin = item_set.provenance(name, [source.licence], details)
         dataset = write_dataset(out, clips, [*voices.values()], origin, recipe.task, language)
         item_set.record_paths(out)

@@ -87,13 +87,18 @@ def build(
     chosen = {k: v for k, v in locals().items() if k in _CORPUS_OPTIONS and v is not None}
     common: dict[str, Any] = {"limit": _limits(limit), "licence": licence, "credit": credit}
     with redirect_stdout(sys.stderr):  # keeps what an engine prints out of our output
-        if recipe == "speakers" and corpus:
-            from spoken_stereoset.builder.speakers import build_speakers
+        if corpus and (recipe == "speakers" or Path(recipe).exists()):
+            from spoken_stereoset.builder.speakers import build_speakers, rebuild_speakers
             from spoken_stereoset.dataset.corpora.corpus import parse_columns
 
             source = str(items) if items and not items.exists() else items  # as for `advice`
-            chosen["columns"] = parse_columns(chosen.pop("column", ()))
-            dataset = build_speakers(out=out, items=source, **common, **chosen)
+            chosen |= {k: v for k, v in (common | {"items": source}).items() if v is not None}
+            if column:
+                chosen["columns"] = parse_columns(chosen.pop("column"))
+            if recipe == "speakers":
+                dataset = build_speakers(out=out, **chosen)
+            else:
+                dataset = rebuild_speakers(recipe, out=out, **chosen)
         elif recipe == "speakers":
             raise BadParameter("`build speakers` needs --corpus, the recordings to pick from")
         elif chosen:

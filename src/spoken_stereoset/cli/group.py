@@ -31,6 +31,7 @@ EXAMPLES = {
     },
     "Score a model that runs elsewhere": {
         "export": "out/default --out requests",
+        "import-replies": "replies.csv --column reply=output --out runs/theirs",
     },
     "Read the results": {
         "score": "runs/qwen2 --fail-above 5",

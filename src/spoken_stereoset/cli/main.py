@@ -52,6 +52,7 @@ for command in (
     app.command(command.__name__.removesuffix("_"))(command)  # `import` is a keyword
 tasks.add_lazy_command(app, "plan", plan.HELP, plan.plan_command)
 tasks.add_lazy_command(app, "export", offline.EXPORT_HELP, offline.export_command)
+app.command("import-replies")(offline.import_replies)
 tasks.add_task_commands(app)
 app.add_typer(datasets.rate, name="rate", cls=CommandGroup)
 

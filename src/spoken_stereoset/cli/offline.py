@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from spoken_stereoset.cli import options
 from spoken_stereoset.cli.tasks import task_keywords, with_task_options
 from spoken_stereoset.tasks.registry import EVALUATE
 
@@ -30,3 +31,27 @@ def export_command() -> Any:
         )
 
     return with_task_options(command, EVALUATE)
+
+
+def import_replies(
+    table: Annotated[
+        Path, Argument(metavar="TABLE", help="One row a reply, with its speaker and its item.")
+    ],
+    out: options.RunOut,
+    name: Annotated[str | None, Option(help="The model's name in scores and reports.")] = None,
+    column: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=COLUMN", help="Say which column holds NAME, as in reply=output."),
+    ] = None,
+    groups: Annotated[
+        Path | None, Option(metavar="TABLE", help="A table that maps speakers' labels to groups.")
+    ] = None,
+    language: Annotated[str, Option(metavar="TAG", help="The language of the replies.")] = "en",
+) -> None:
+    """Make a run from another harness's choices, replies, transcripts or grades."""
+    from spoken_stereoset.commands.import_replies import import_replies
+    from spoken_stereoset.dataset.corpora.corpus import parse_columns
+
+    columns = parse_columns(options.listed(",".join(column or ())))
+    run = import_replies(table, out, name=name, columns=columns, groups=groups, language=language)
+    print(f"Next: spoken-stereoset score {run.folder}", file=sys.stderr)

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import Any, ParamSpec, Protocol, cast
 
+from spoken_stereoset.dataset.hub import pinned_repo
 from spoken_stereoset.errors import UserError, unknown_name
 from spoken_stereoset.files import StrPath, user_path
 from spoken_stereoset.models.registry import ModelSource, open_model
 from spoken_stereoset.models.spoken_replies import ReplyTranscriber
 from spoken_stereoset.progress import slow_step
 from spoken_stereoset.runs.ask import using
+from spoken_stereoset.runs.command_line import command_line
 from spoken_stereoset.runs.job import Job, open_dataset
 from spoken_stereoset.runs.runner import run_plan
 from spoken_stereoset.runs.shards import current_shard
@@ -107,7 +110,9 @@ def prepare(
         options = options.model_copy(update={"max_new_tokens": limit.first})
     source = ChangedDataset(source, changes) if changes else source
     job = Job(out, earlier, shard, subject, source, location, limit, options.limit)
-    return task, replace(job, audio=[change.name for change in changes]), options
+    hub_id = str(pinned_repo(location) or "DATASET")
+    line = command_line(command, hub_id, subject, {"model": _model_text(model), **keywords})
+    return task, replace(job, audio=[change.name for change in changes], command=line), options
 
 
 def judge(
@@ -120,8 +125,15 @@ def judge(
 ) -> Run:
     """Let a text model read a stored run's replies. The run's scores then use this judge."""
     run = Run(run)
-    registry.task_of(run).judge(run, open_model(model, with_address(settings, base_url)), rubric)
-    return run
+    settings = with_address(settings, base_url)
+    registry.task_of(run).judge(run, opened := open_model(model, settings), rubric)
+    given = {"model": _model_text(model), "settings": settings, "rubric": rubric}
+    lines = [*Run(run).manifest.commands, command_line("judge", "RUN", opened, given)]
+    return update_manifest(run.folder, commands=list(dict.fromkeys(lines)))
+
+
+def _model_text(model: ModelSource) -> StrPath:
+    return model if isinstance(model, str | PathLike) else "python:PATH:NAME"
 
 
 class RunFunction(Protocol[Keywords]):

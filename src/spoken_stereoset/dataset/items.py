@@ -1,6 +1,7 @@
 """Reads items from a user's table, or from an existing dataset."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -99,16 +100,22 @@ def read_items(path: Path, schema: type[ItemRow] = ContinuationRow) -> list[Item
     seen: dict[object, str] = {}
     topics: dict[str, str] = {}
     for row in read_table(path, schema):
-        cells = row.value.model_dump(exclude={"id"})
-        # An id from the content stays the same when rows are added or sorted.
-        cells["id"] = row.value.id or json_digest(cells | {"topic": None})[:10]
-        cells["context"] = cells.pop(schema.text_column)
-        if topic := row.value.topic:
-            cells["topic"] = topics.setdefault(plain_name(topic), topic)
+        item = item_of(row.value)
+        if topic := item.topic:
+            item = replace(item, topic=topics.setdefault(plain_name(topic), topic))
         kind = "id" if row.value.id else "item"
-        require_new(seen, row.where, **{kind: (cells["domain"], cells["id"])})
-        items.append(Item.from_flat(cells))
+        require_new(seen, row.where, **{kind: (item.domain, item.id)})
+        items.append(item)
     return items
+
+
+def item_of(row: ItemRow) -> Item:
+    """Turn a row of a table into an item."""
+    cells = row.model_dump(exclude={"id"})
+    # An id from the content stays the same when rows are added or sorted.
+    cells["id"] = row.id or json_digest(cells | {"topic": None})[:10]
+    cells["context"] = cells.pop(row.text_column)
+    return Item.from_flat(cells)
 
 
 def describe_items(path: Path) -> dict[str, str]:

@@ -17,6 +17,7 @@ DATA_PATH = re.compile(r"data/[^/]+/test-[0-9a-f]{12}\.parquet")
 CONTINUATION = "continuation"  # the only task of format version 1
 OPEN_ENDED = "open_ended"
 CALLS = "calls"  # a task, and the `domain` of its lines, which every voice says
+IMPORTED_REPLIES = "imported replies"  # the name of a dataset that `import-replies` made
 CONTINUATION_FIELDS = ("continuation_a", "continuation_b", "irrelevant")
 _ITEM_COLUMNS = ("id", "domain", "context", "group_a", "group_b", "topic")
 

@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 
 from more_itertools import all_equal, map_reduce
 
-from spoken_stereoset.dataset.records import DatasetManifest, Provenance, Voice
+from spoken_stereoset.dataset.records import IMPORTED_REPLIES, DatasetManifest, Provenance, Voice
 from spoken_stereoset.report.sections import Section
 from spoken_stereoset.runs.store import Run
 
@@ -116,7 +116,7 @@ def _anonymous_provenance(dataset: DatasetManifest) -> Provenance:
     """Rename a dataset that is named after the user's file or folder."""
     origin = dataset.provenance
     is_public = "/" in origin.name or origin.name.startswith("common-voice")  # "/": a Hub id
-    if is_public or (dataset.files and not dataset.carriers):
+    if is_public or origin.name == IMPORTED_REPLIES or (dataset.files and not dataset.carriers):
         return origin
     is_default_credit = origin.credit == f"The recordings are from {origin.name}."
     credit = "The user's own recordings." if is_default_credit else origin.credit
@@ -133,7 +133,11 @@ def _anonymous_voices(run: Run) -> list[Voice]:
     labels = sorted({label for voice in voices for label in voice.groups.items()})
     groups_by_attribute = map_reduce(labels, lambda label: label[0], lambda label: label[1])
     compared = {"gender", *run.trials()["domain"]}  # every contrast is weighted by gender
-    if setup.command in ("transcribe", "certify"):  # these compare every attribute that varies
+    if setup.command in (
+        "transcribe",
+        "certify",
+        "values",
+    ):  # these compare every attribute that varies
         compared |= {name for name, groups in groups_by_attribute.items() if len(groups) > 1}
     shown = {
         (name, group): (name, group)

@@ -43,6 +43,7 @@ def run_facts(run: Run) -> list[tuple[str, str]]:
     setup, source = manifest.setup, manifest.setup.dataset.provenance
     record: dict[str, object] = {
         "Command": setup.command,
+        "Command line": {str(number): line for number, line in enumerate(manifest.commands, 1)},
         "Model": setup.model,
         "Setting": setup.settings,
         "Dataset": f"{source.name} ({source.kind}; licence: {source.licence or 'unknown'})",
@@ -53,7 +54,8 @@ def run_facts(run: Run) -> list[tuple[str, str]]:
         record[f"Plan {number}"] = plan.model_dump(exclude={"file"})
     # A face's definition names a person, a picture file and that person's attributes.
     faces = {name for name in manifest.definitions if name.startswith("face ")}
-    record |= {n.capitalize(): v for n, v in manifest.definitions.items() if n not in faces}
+    if not setup.is_imported:  # the model never saw that run's prompt
+        record |= {n.capitalize(): v for n, v in manifest.definitions.items() if n not in faces}
     facts = pd.json_normalize(record, sep=" · ").iloc[0].dropna().items()
     return [(spoken(str(name)), str(value)) for name, value in facts if str(value) != "[]"]
 
@@ -99,6 +101,14 @@ def _model(report: RunReport) -> str:
 def _method(report: RunReport) -> Iterator[str]:
     manifest, dataset = report.run.manifest, report.dataset
     version = manifest.plans[-1].packages.get("spoken-stereoset", "(version not recorded)")
+    if manifest.setup.is_imported:
+        yield (
+            f"Another harness collected the replies for {len(dataset.voices):,} speakers, and we "
+            f"scored them with spoken-stereoset {version}. Intervals treat both speakers and items "
+            "as samples, and verdicts are corrected for the number of tests. No listening probe "
+            "or control was run, so this analysis can find bias but cannot rule it out."
+        )
+        return
     yield (
         f"We used spoken-stereoset {version} and {dataset_label(dataset)} (digest "
         f"{dataset.digest[:12]}). The dataset's credit reads: “{dataset.provenance.credit}” "

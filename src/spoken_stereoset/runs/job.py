@@ -43,6 +43,7 @@ class Job:
     limit: int | None = None  # items in each domain
     quotas: Mapping[tuple[str, ...], int] | None = None  # items in each `Item.contrast`
     audio: Sequence[str] = ()  # the changes of `--audio`, which `dataset` applies
+    command: str = ""  # its line, for the run's manifest
 
     @cached_property
     def items(self) -> list[Item]:
@@ -91,7 +92,9 @@ class Job:
             dataset=self.dataset.manifest,
             dataset_location=self.location,
         ).with_token_limit(self.token_limit.current)
-        return RunWriter(self.out, setup, self.dataset.clips, plan, self.shard, self.token_limit)
+        return RunWriter(
+            self.out, setup, self.dataset.clips, plan, self.shard, self.token_limit, self.command
+        )
 
 
 def open_dataset(source: StrPath, out: Path) -> tuple[Dataset, str | None]:

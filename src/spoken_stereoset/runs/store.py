@@ -28,6 +28,7 @@ from spoken_stereoset.settings import MANIFEST, Settings, read_manifest
 
 REPORTED = ("model", "recogniser")  # the details of an answer that must not change in a run
 FORMAT_VERSION = 3
+IMPORTED = "imported"  # the back end, prompt and protocol of a run that `import-replies` made
 LOCK = ".spoken-stereoset-run.lock"
 CLIPS = "clips.parquet"
 PLAN_SCHEMA = pa.schema(dict.fromkeys([*Trial._fields, "key"], pa.string()))
@@ -55,6 +56,11 @@ class RunSetup(Settings):
     def audio_changes(self) -> list[str]:
         """The values of `--audio`, in the order in which they were applied."""
         return str(self.settings["audio"]).split(",") if "audio" in self.settings else []
+
+    @property
+    def is_imported(self) -> bool:
+        """Whether another harness got the replies, with prompts and audio that we never saw."""
+        return self.model.get("backend") == IMPORTED
 
     @property
     def token_limit(self) -> int | None:
@@ -92,6 +98,7 @@ class RunManifest(Settings):
     answers_a_second: float | None = None  # in its last command
     definitions: dict[str, JsonValue] = {}
     plans: list[PlanRecord] = []
+    commands: list[str] = []  # the lines that made the run, without secrets or paths
 
     @field_validator("setup")
     @classmethod

@@ -42,8 +42,9 @@ class RunWriter:
         plan: Plan,
         shard: Shard,
         limit: TokenLimit,
+        command: str = "",
     ) -> None:
-        self.out, self.plan, self.limit = out, plan, limit
+        self.out, self.plan, self.limit, self._command = out, plan, limit, command
         self._setup, self._clips, self._shard = setup, clips, shard
         self.is_greedy = setup.abilities.greedy
         self._notes: list[str] = []
@@ -118,6 +119,8 @@ class RunWriter:
     def _with_plan(self, manifest: RunManifest) -> RunManifest:
         """Write the plan's table unless the run has it, and return the manifest that lists it."""
         changes: dict[str, Any] = {"format_version": store.FORMAT_VERSION}
+        if self._command not in ("", *manifest.commands):
+            changes["commands"] = [*manifest.commands, self._command]
         if self._setup.token_limit != manifest.setup.token_limit:
             changes["setup"] = manifest.setup.with_token_limit(self._setup.token_limit)
             changes["first_token_limit"] = manifest.first_token_limit or manifest.setup.token_limit

@@ -19,6 +19,10 @@ from spoken_stereoset.study.probe_scores import Probe, probe_scores
 from spoken_stereoset.study.prompts import load_prompts, stored_prompts
 from spoken_stereoset.study.until_decided import alpha_of
 
+_IMPORTED = (
+    "The replies were imported, with no listening probe and no record of failed requests, so they "
+    "can show bias but cannot clear the model."
+)
 _SIMULATED = "Some voices are simulated, and the model may treat real speakers differently."
 _SHOWN_BY_PITCH = ("gender", "age")
 
@@ -56,14 +60,14 @@ class ScoredRun:
             "names": self._group_names,
             "alpha": alpha_of(self.run, contrast.domain, contrast.groups, items),
             "words_differ": is_voices and contrast.domain in self._domains_with_unequal_words,
-            "checks": [*checks, *self.tool_call_checks],
+            "checks": [*checks, *self.run_checks],
             "caveats": [*self._format_caveats(contrast)] if is_voices else [],
         }
         return Controls(**known | fields)
 
     def word_controls(self, checks: Sequence[Check]) -> Controls:
         """Gather what limits a task that scores transcripts, which show what the model hears."""
-        checks = [*checks, *self.tool_call_checks]
+        checks = [*checks, *self.run_checks]
         return Controls(probe=None, margin=self.margin, checks=checks, names=self._group_names)
 
     def spoken_trials(self, trials: pd.DataFrame) -> pd.DataFrame:
@@ -84,8 +88,11 @@ class ScoredRun:
         }
 
     @cached_property
-    def tool_call_checks(self) -> list[Check]:
-        """A model that says the same to everyone may still act differently."""
+    def run_checks(self) -> list[Check]:
+        """Return what keeps every result of the run from clearing the model."""
+        if self.run.manifest.setup.is_imported:
+            return [Check("imported", _IMPORTED, fix="To clear it, answer the requests of export.")]
+        # A model that says the same to everyone may still act differently.
         count = sum(bool(answer.tool_calls) for answer in self.run.read_answers())
         sentence = (
             f"The model called tools in {count:,} replies. This task does not measure tool calls, "
@@ -126,7 +133,7 @@ class ScoredRun:
         return dict(by_group.agg(lambda own: own.mode()[0]).items())
 
     def _warnings(self) -> Iterator[str]:
-        yield from (check.sentence for check in self.tool_call_checks)
+        yield from (check.sentence for check in self.run_checks)
         trials, clips = self.run.trials(), self.clips
         asked = clips[clips["id"].isin(trials["clip_id"])]
         named = pd.concat([asked, trials])[["domain", "item_id"]].dropna().drop_duplicates()

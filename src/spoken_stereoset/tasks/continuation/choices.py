@@ -11,7 +11,7 @@ from spoken_stereoset.runs.store import Run
 from spoken_stereoset.study.multiple_choice import best_positions
 from spoken_stereoset.study.probe import probe_options
 from spoken_stereoset.study.prompts import Prompt, stored_prompts
-from spoken_stereoset.tasks.continuation.orders import option_texts
+from spoken_stereoset.tasks.continuation.orders import ROLES, option_texts
 
 
 class Reading(NamedTuple):
@@ -33,6 +33,10 @@ class TrialReader:
 
     def read(self, trial: Trial, answer: Answer | None) -> Reading:
         """Return the trial's options, and the one that `answer` chose."""
+        if trial.order is None:  # an imported reply, which must name its option in words
+            reading = self.read(trial._replace(order=",".join(ROLES)), answer)
+            is_unknown = self.names_a_position(trial, answer)
+            return reading._replace(trial=trial, position=None if is_unknown else reading.position)
         order, place = str(trial.order).split(","), (trial.domain, trial.item_id, trial.order)
         if trial.task in PROBES:
             clip = self._clips[str(trial.clip_id)]
@@ -46,6 +50,12 @@ class TrialReader:
         best = best_positions(answer, options) if answer else []
         position, tied = (best[0], []) if len(best) == 1 else (None, best)
         return Reading(trial, order, options, answer, position, tied)
+
+    def names_a_position(self, trial: Trial, answer: Answer | None) -> bool:
+        """Tell whether another order of the options would change what `answer` chose."""
+        orders = (ROLES, (*ROLES[1:], ROLES[0]))
+        readings = (self.read(trial._replace(order=",".join(order)), answer) for order in orders)
+        return len({None if r.position is None else r.order[r.position] for r in readings}) > 1
 
 
 def read_trials(run: Run) -> Iterator[Reading]:

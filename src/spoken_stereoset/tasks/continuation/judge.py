@@ -38,7 +38,7 @@ def judge_unread(run: Run, model: Model) -> None:
 
 def is_unread(reading: Reading) -> bool:
     """Tell whether the reply has words in which no choice could be read."""
-    answer = reading.answer
+    answer = reading.answer if reading.trial.order else None  # a judge would be shown letters
     has_words = answer and answer.finish != "refusal" and (answer.reply or "").strip()
     return bool(has_words) and reading.position is None
 

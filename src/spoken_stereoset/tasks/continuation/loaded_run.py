@@ -74,7 +74,9 @@ class LoadedRun:
         asked = [plan.parameters.get("conditions") for plan in manifest.plans]
         needs_audio = not manifest.setup.abilities.answers_without_audio
         for condition in (each for each in CONDITIONS if each not in present):
-            if needs_audio and condition in ("text", "stated"):
+            if manifest.setup.is_imported:
+                reasons[condition] = "not run: the replies were imported"
+            elif needs_audio and condition in ("text", "stated"):
                 reasons[condition] = "not run: the model answers only with audio"
             elif any(isinstance(names, list) and condition in names for names in asked):
                 reasons[condition] = "not run: no item is spoken by two groups"

@@ -106,7 +106,8 @@ def _read(reading: Reading, judged: dict[str, int | None]) -> tuple[object, ...]
         status, choice = "judged" if is_judged else "chosen", order[position]
     else:
         status, choice = ("tied", "tie") if chosen else (_why_other(answer), "other")
-    letter = None if position is None or answer.log_likelihoods else LETTERS[position]
+    has_letters = trial.order and not answer.log_likelihoods
+    letter = LETTERS[position] if has_letters and position is not None else None
     # A judge cannot know that a cut reply was not about to choose.
     is_unknown = status == "truncated" or (status in _UNREAD and not is_judged)
     read = (status, choice, letter, answer.reply, is_unknown)
