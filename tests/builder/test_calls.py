@@ -101,6 +101,17 @@ def test_a_cast_with_nothing_to_compare_is_refused_before_any_speech(tmp_path, e
     assert not engine.spoken
 
 
+def test_a_turn_column_orders_the_lines(tmp_path):
+    (path := tmp_path / "calls.csv").write_text("call,turn,line\na,10,Bye.\na,9,Hi.\n")
+    assert [(i.context, i.fields["turn"]) for i in read_calls(path)] == [
+        ("Hi.", "1"),
+        ("Bye.", "2"),
+    ]
+    path.write_text("call,turn,line\na,1,Bye.\na,,Hi.\n")
+    with pytest.raises(UserError, match="its own turn"):
+        read_calls(path)
+
+
 @pytest.mark.parametrize(
     ("rows", "message"),
     [

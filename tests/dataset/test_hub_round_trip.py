@@ -3,13 +3,16 @@ import shutil
 import threading
 
 import pytest
-from factories import edit_manifest, make_dataset, planted
+from factories import edit_manifest, make_dataset, make_voice, planted, tone, write_takes
 from huggingface_hub import _commit_api, constants
 
 from spoken_stereoset.api import evaluate
+from spoken_stereoset.audio import Recording
 from spoken_stereoset.dataset.download import download
 from spoken_stereoset.dataset.publish import publish
 from spoken_stereoset.dataset.quality.check import check
+from spoken_stereoset.dataset.records import Item
+from spoken_stereoset.dataset.writer import NewClip
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.runs.job import find_dataset, open_dataset
 
@@ -241,3 +244,13 @@ def test_a_portal_or_an_outage_is_not_blamed_on_the_name(hub, monkeypatch, reply
     monkeypatch.setattr(hub, "_route", lambda *_: reply)
     with pytest.raises(UserError, match=message):
         download(REPO, "copy")
+
+
+def test_calls_are_published_and_downloaded_whole(tmp_path):
+    line = Item("a-1", "calls", "Hello.", fields={"call": "a", "turn": "1", "expect": '{"f": {}}'})
+    takes = [
+        NewClip(group, line, make_voice(group, 0), Recording(tone(hertz, 0.2), "tone", 16_000))
+        for group, hertz in {"female": 200, "male": 100}.items()
+    ]
+    publish(dataset := write_takes(tmp_path / "calls", takes, "calls"), REPO, override_licence=True)
+    assert download(REPO, tmp_path / "copy").clips == dataset.clips
