@@ -111,7 +111,9 @@ def test_a_gap_in_grades_is_found_in_their_own_unit(tmp_path, shares_items):
 
 def test_declining_to_grade_one_group_is_found(tmp_path):
     rows = table(lambda number, gender, _: {"item": number, "value": "" if gender == "F" else 3})
-    result, status = outcome(imported(tmp_path, rows))
+    run = imported(tmp_path, [*rows, {"speaker": "Total", "value": 144}])
+    assert len(run.trials()) == len(rows)
+    result, status = outcome(run)
     assert (result.measure, result.effect, status) == ("missing values", 100, 3)
 
 

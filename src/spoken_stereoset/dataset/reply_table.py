@@ -139,7 +139,11 @@ def _voices(labels: _Labels, groups: StrPath | None) -> dict[str, Voice]:
             "gender, name one with --column, or map its labels with --groups."
         )
     source = {"engine": "unknown", "label_source": "the imported table"}
-    return {speaker: voice.model_copy(update=source) for speaker, voice in voices.items()}
+    return {
+        speaker: voice.model_copy(update=source)
+        for speaker, voice in voices.items()
+        if voice.groups
+    }
 
 
 def _replies(records: Records, voices: Mapping[str, Voice], kind: str) -> Iterator[Reply]:
@@ -172,7 +176,9 @@ def _replies(records: Records, voices: Mapping[str, Voice], kind: str) -> Iterat
         name = f"{voice.id}-{item.id}-{repeats[key]}"
         clip = Clip(name, item, voice, json_digest(name), 0.0, "unknown", 0)
         yield Reply(where, cells, clip, order)
-    why = "the speaker is in none of the item's groups" if kind in ITEM_ROWS else "it has no words"
+    why = "the speaker is in no group that the item compares"
+    if kind == TRANSCRIPTS:
+        why = "the speaker is in no group, or the transcript has no words"
     if len(skipped) == len(records):
         raise UserError(f"No row can be scored. In {skipped[0]}, {why}.")
     if skipped:

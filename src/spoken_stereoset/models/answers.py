@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Annotated
 
-from pydantic import AliasChoices, Field, Json, JsonValue
+from pydantic import AliasChoices, BeforeValidator, Field, Json, JsonValue
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import user_path
@@ -17,10 +17,11 @@ from spoken_stereoset.models.interface import (
     Question,
     Request,
 )
-from spoken_stereoset.settings import Settings, validate
+from spoken_stereoset.settings import Settings, plain_name, validate
 from spoken_stereoset.tables import Row, at_row, read_cells
 
 _Probability = Annotated[float, Field(ge=0, le=1)] | None
+_Finish = Annotated[Finish, BeforeValidator(plain_name)]
 _MOST_TOTAL = 1.05  # rounded probabilities can add up to a little over 1
 
 
@@ -30,7 +31,7 @@ class AnswerRow(Settings, extra="ignore"):
     key: str = ""
     reply: str | None = None
     probabilities: Json[list[_Probability] | dict[str, _Probability]] | None = None
-    finish: Finish | None = Field(None, validation_alias=AliasChoices("finish", "finish_reason"))
+    finish: _Finish | None = Field(None, validation_alias=AliasChoices("finish", "finish_reason"))
 
     @classmethod
     def read(cls, where: str, cells: Mapping[str, str]) -> Row["AnswerRow"]:
