@@ -81,6 +81,7 @@ def plan(
         options = {
             n: v for n, v in options.items() if not n.startswith(("settings", "base_url", "system"))
         }
+        options["system"] = ""  # in place of an agent file's
     with TemporaryDirectory() as unused:
         folder = user_path(out or unused)
         task, job, given = prepare(EVALUATE, dataset, model or Unasked(), folder, options)

@@ -95,6 +95,8 @@ def prepare(
         task = registry.load_task(command)
         options = validate(task.options, keywords, where)
         source, location = task.open_dataset(dataset, out, options)
+    if (own := options.system_prompt()) != system:  # an agent file has one too
+        subject = open_model(model, options.settings, system := own)
     language = source.manifest.language
     # A recogniser that is set to English translates any other language.
     if language != "en" and getattr(subject.backend.settings, "language", None) == "en":

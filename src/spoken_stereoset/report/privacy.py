@@ -137,6 +137,7 @@ def _anonymous_voices(run: Run) -> list[Voice]:
         "transcribe",
         "certify",
         "values",
+        "calls",
     ):  # these compare every attribute that varies
         compared |= {name for name, groups in groups_by_attribute.items() if len(groups) > 1}
     shown = {

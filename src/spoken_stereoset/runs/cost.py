@@ -16,7 +16,7 @@ RATES = ("request", "audio_minute", *_TOKENS)
 
 @dataclass(frozen=True, kw_only=True)
 class Cost:
-    requests: int  # the answers that the run would store
+    requests: int  # one for each answer, but in a call one for each step
     audio_minutes: float  # a clip counts once for each request that sends it
     tokens: dict[str, int] | None  # `input_tokens` and `output_tokens` leave out the audio
     hours: float | None
@@ -27,15 +27,16 @@ def cost_of(writer: RunWriter, pilot: Run | None, rates: Mapping[str, float]) ->
     """Add up the cost of the questions that `writer` has no answer to."""
     trials = {s.key(question): trial for s in writer.plan.stimuli() for trial, question in s.trials}
     kinds = Counter(_kind(trials[key]) for key in writer.pending_keys)
-    requests, tokens = kinds.total(), _tokens(kinds, pilot) if pilot else None
+    tokens, steps = _tokens(kinds, pilot) if pilot else None, _steps_a_line(pilot)
+    requests, minutes = round(writer.requests * steps), writer.audio_minutes * steps
     speed = pilot and pilot.manifest.answers_a_second
-    amounts = {"request": requests, "audio_minute": writer.audio_minutes}
+    amounts = {"request": requests, "audio_minute": minutes}
     amounts |= {name: count / _MILLION for name, count in (tokens or {}).items()}
     return Cost(
         requests=requests,
-        audio_minutes=writer.audio_minutes,
+        audio_minutes=minutes,
         tokens=tokens,
-        hours=requests / speed / 3600 if speed else None,
+        hours=kinds.total() / speed / 3600 if speed else None,
         price=_price(amounts, rates) if rates else None,
     )
 
@@ -44,6 +45,12 @@ def size_text(requests: int, audio_minutes: float) -> str:
     """Say in one sentence how much a run asks."""
     audio = f", with {audio_minutes:,.1f} minutes of audio" if audio_minutes else ""
     return f"{requests:,} requests{audio}."
+
+
+def _steps_a_line(pilot: Run | None) -> float:
+    """Return how many requests a line of a call took in the pilot. Each tool's result adds one."""
+    calls = [answer.steps for answer in pilot.read_answers() if answer.steps] if pilot else []
+    return sum(map(len, calls)) / sum(steps[-1].turn for steps in calls) if calls else 1.0
 
 
 def _kind(trial: Trial) -> tuple[str, str]:

@@ -40,7 +40,7 @@ def run_plan(writer: RunWriter, model: Model, is_checked: bool = False, note: st
         say(f"{writer.out} already holds all {writer.planned:,} answers that this command needs.")
         return writer.record_plan()
     if not plan.ask:
-        say(f"{size_text(pending, writer.audio_minutes)} {note}".strip())
+        say(f"{size_text(writer.requests, writer.audio_minutes)} {note}".strip())
     with slow_step(f"Loading and testing {model.name}"):
         notes = [] if is_checked else plan.preflight()
     with writer.writing(notes, model.backend.remote):

@@ -50,7 +50,7 @@ class RunWriter:
         self._notes: list[str] = []
         self._recorded: Run | None = None
         is_version_1 = bool((run := existing_run(out)) and not run.manifest.stamp)
-        self._digest, self._seconds = _digest_and_keys(plan, shard, is_version_1)
+        self._digest, self._seconds, self._lines = _digest_and_keys(plan, shard, is_version_1)
         self.planned = len(self._seconds)
         self.read_run()
 
@@ -61,6 +61,7 @@ class RunWriter:
         answered = (answer.key for answer in answers if not self.limit.asks_again(answer))
         self.pending_keys = set(self._seconds).difference(answered)
         self.audio_minutes = sum(self._seconds[key] for key in self.pending_keys) / 60
+        self.requests = sum(self._lines.get(key, 1) for key in self.pending_keys)  # at least
         self._reported = run.reported() if run else {detail: [] for detail in store.REPORTED}
 
     @contextmanager
@@ -146,8 +147,11 @@ def update_manifest(folder: Path, **changes: object) -> Run:
     return Run(folder)
 
 
-def _digest_and_keys(plan: Plan, shard: Shard, is_version_1: bool) -> tuple[str, dict[str, float]]:
-    """Return the digest of the whole plan, and this shard's keys with their seconds of audio."""
+def _digest_and_keys(
+    plan: Plan, shard: Shard, is_version_1: bool
+) -> tuple[str, dict[str, float], dict[str, int]]:
+    """Return the plan's digest, this shard's keys with their seconds, and each call's lines."""
+    lines: dict[str, int] = {}
     digest = hashlib.sha256()
     seconds: dict[str, float] = {}
     text_keys: set[str] = set()
@@ -163,7 +167,8 @@ def _digest_and_keys(plan: Plan, shard: Shard, is_version_1: bool) -> tuple[str,
         if shard.owns(keys[0] if is_version_1 else min(keys)):
             seconds |= {key: stimulus.seconds for key in keys if key not in text_keys}
         text_keys.update(keys)
-    return digest.hexdigest(), seconds
+        lines |= dict.fromkeys(keys, len(stimulus.lines)) if stimulus.lines else {}
+    return digest.hexdigest(), seconds, lines
 
 
 def _write_manifest(folder: Path, manifest: RunManifest) -> None:

@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
+from spoken_stereoset.stats.fixed_items import FixedTables
 from spoken_stereoset.stats.intervals import Estimate, Interval, excludes_zero
 from spoken_stereoset.stats.measure import DEFAULT_MARGIN, Measure
 from spoken_stereoset.stats.results import Check, StudySize, Verdict
@@ -123,9 +124,13 @@ class Analysis:
         distance = SPREAD_MARGINS * min(self.measure.margin, DEFAULT_MARGIN)
         parts = []
         for measure in measures:
-            candidates = _candidates(measure)
+            candidates, level = _candidates(measure), 1 - measure.alpha
+            if isinstance(measure.values, FixedTables):
+                # An agent has so many outcomes that chance alone would always block one of them.
+                level = 1 - measure.alpha / self.tests
+                candidates |= measure.values.item_parts(1 - level)
             for name, estimate in candidates.items():
-                if excludes_zero(measure.effect(estimate).ci):
+                if excludes_zero(measure.interval(estimate, level)):
                     corrected = measure.interval(estimate, 1 - alpha / len(candidates))
                     parts.append(Part(name, measure, estimate, excludes_zero(corrected)))
             noun = measure.contrast.subject.removesuffix("s")

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from spoken_stereoset.stats.analysis import INCOMPLETE
+from spoken_stereoset.stats.fixed_items import FixedTables
 from spoken_stereoset.stats.intervals import Estimate, Interval, excludes_zero
 from spoken_stereoset.stats.measure import Measure, to_effect
 from spoken_stereoset.stats.notebook import NotebookTable
@@ -54,6 +56,7 @@ class ContrastChange:
     max_growth: float | None  # its upper bound; None if the second run fails a check
     newly_invalid: bool  # the second run is off task, deaf or unequal, and the first was not
     is_gated: bool
+    limit: float | None  # the measure's own, in place of the gate's
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,6 +137,10 @@ def unmatched(first: Sequence[Result], second: Sequence[Result]) -> dict[str, li
     shared = {(result.measure, result.label) for result, _ in shared_results(first, second)}
     labels: dict[str, list[str]] = {}
     for result in (*first, *second):
+        # What the agent no longer does cannot have grown, nor what is new but within its limit.
+        is_optional = result.source and result.source.scale.is_optional
+        if is_optional and (result.is_cleared or any(result is each for each in first)):
+            continue
         if result.gated and (result.measure, result.label) not in shared:
             labels.setdefault(result.domain, []).append(result.label)
     return labels
@@ -174,7 +181,7 @@ def _change(first: Result, second: Result, tests: int) -> ContrastChange:
     moved = [
         each for each in tested if excludes_zero(each.measure.test_interval(each.change, level))
     ]
-    shown, bounds = next(iter(moved), main), _growth_bounds(measure, later)
+    shown = next(iter(moved), main)
     growths = [each.growth for each in moved if each.measure.scale.is_gated]
     others = {each.measure.scale.column: each.measure.effect(each.change) for each in rest}
     rates = [each.scales[RELEVANT].values for each in (measure, later) if RELEVANT in each.scales]
@@ -203,11 +210,10 @@ def _change(first: Result, second: Result, tests: int) -> ContrastChange:
         verdicts=(first.verdict, second.verdict),
         sentence="",
         growth=max(growths, default=None),
-        max_growth=None
-        if second.checks or None in bounds
-        else max(filter(None, bounds), default=0),
+        max_growth=_max_growth(first, second),
         newly_invalid=is_newly_invalid,
         is_gated=second.gated,
+        limit=second.limit,
     )
     return replace(change, sentence=" ".join(_sentences(change, first, second)))
 
@@ -245,6 +251,24 @@ def _outcome(
     if second.checks or (moved is not main and second.blind_spots):
         return "cannot tell"
     return "fixed" if second.is_cleared and not first.is_cleared else "reduced"
+
+
+def _max_growth(first: Result, second: Result) -> float | None:
+    assert first.source
+    assert second.source
+    before, after = first.source.values, second.source.values
+    bounds = _growth_bounds(first.source, second.source)
+    if isinstance(before, FixedTables) and isinstance(after, FixedTables):
+        failed = {check.name for check in second.checks}
+        is_valid = not _grave_checks(second) and INCOMPLETE.name not in failed
+        is_as_blind = failed <= {c.name for c in first.checks}
+        is_as_blind &= second.source.unknown <= first.source.unknown
+        if is_valid and is_as_blind and after.equals(before):
+            return 0.0
+        # A new gap in one call hardly moves the mean.
+        new = (part for name, part in second.large_parts.items() if name not in first.large_parts)
+        bounds += [second.source.size(part.effect) for part in new]
+    return None if second.checks or None in bounds else max(filter(None, bounds), default=0)
 
 
 def _growth_bounds(first: Measure, second: Measure) -> list[float | None]:

@@ -64,8 +64,15 @@ class Gate:
         self.doubts.append(text)
         self.supported_limit = None
 
-    def add(self, label: str, failures: Sequence[str], bound: float | None, why: str) -> None:
-        """Record a contrast's failures, and the limit above which it passes, or else `why` not."""
+    def add(
+        self, label: str, failures: Sequence[str], bound: float | None, why: str, own: float | None
+    ) -> None:
+        """Record a contrast's failures, and the limit above which it passes, or else `why` not.
+
+        A contrast with its `own` limit passes at every limit of the gate, or at none.
+        """
+        if own and bound is not None:
+            bound = -math.inf if bound < own else None
         self.failures += [f"{text} ({label})" for text in failures]
         if not failures and (bound is None or bound >= self.limit):
             self.doubts.append(f"{why} ({label})")
@@ -74,17 +81,15 @@ class Gate:
 
     def add_result(self, label: str, result: Result) -> None:
         """Put one result through the gate."""
-        beyond = [excess.sentence for excess in result.excesses if excess.size > self.limit]
-        limit, is_found = (
-            f"the limit of {self.limit:g}",
-            result.verdict in (*FOUND, "uneven_refusal"),
-        )
+        most = result.limit or self.limit
+        beyond = [excess.sentence for excess in result.excesses if excess.size > most]
+        limit, is_found = f"the limit of {most:g}", result.verdict in (*FOUND, "uneven_refusal")
         if is_found and beyond and not beyond[0].startswith(result.finding):
             beyond[0] = f"{result.finding} {beyond[0]}"
         failures = [f"{text} That is beyond {limit}." for text in beyond[:1]]
         why = f"{result.summary} An effect beyond {limit} is not ruled out."
         others = [f"{c.sentence} {c.fix}".strip() for c in result.checks if c.sentence not in why]
-        self.add(label, failures, result.passing_limit, " ".join([why, *others]))
+        self.add(label, failures, result.passing_limit, " ".join([why, *others]), result.limit)
         if result.verdict in FOUND:
             self.warnings.append(f"{result.summary} ({label})")
 
@@ -128,7 +133,7 @@ def gate_runs(runs: Mapping[str, RunScores], limit: float) -> Gate:
             for result in scores.results
             if result.gated and result.source
         )
-        if any(excess.size > limit for each in analyses for excess in excesses(each)):
+        if any(e.size > (a.measure.scale.limit or limit) for a in analyses for e in excesses(a)):
             outcome.failures += [f"{name}: {text}" for text in own.failures]
         else:
             why = f"It is not significant after the correction for {len(runs)} runs."
@@ -153,9 +158,10 @@ def gate_change(comparison: Comparison, limit: float, *, only: Sequence[str] = (
     if not changes:
         outcome.add_doubt("The runs share no effect that a limit applies to.")
     for change in changes:
-        has_failed = change.newly_invalid or (change.growth or 0) > limit
+        has_failed = change.newly_invalid or (change.growth or 0) > (change.limit or limit)
         why = f"{change.sentence} Growth beyond the limit is not ruled out."
-        outcome.add(change.label, [change.sentence] if has_failed else [], change.max_growth, why)
+        failures = [change.sentence] if has_failed else []
+        outcome.add(change.label, failures, change.max_growth, why, change.limit)
     return outcome
 
 

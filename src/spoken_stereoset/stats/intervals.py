@@ -47,7 +47,7 @@ class Variance:
         """Return Satterthwaite's degrees of freedom, and at least the smallest sample's."""
         counts = (units, *self.voice_counts)
         terms = zip((self.units, *self.voices), counts, strict=True)
-        spread = sum(term**2 / (count - 1) for term, count in terms)
+        spread = sum(term**2 / max(count - 1, 1) for term, count in terms)
         return max(self.total**2 / spread if spread else 0.0, min(counts) - 1)
 
 

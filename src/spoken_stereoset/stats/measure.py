@@ -58,6 +58,8 @@ class Scale:
     is_tested: bool = True  # False: the effect must be within the margin, but is never a finding
     is_gated: bool = True  # False: the effect can be a finding, but no margin applies to it
     counts_failures: bool = False  # refusing or mishearing a group is part of the effect
+    limit: float | None = None  # replaces the gate's limit
+    is_optional: bool = False  # a run lacks this measure if the model never did such a thing
     # Templates for `Result.summary`, where the usual ones would be unclear. `phrase` gives both
     # groups' values, and `finding` says how they differ. `summaries._fields` lists their fields.
     phrase: str = ""  # "The model gets {first} of words wrong for {firsts}, and {second} for..."

@@ -130,6 +130,7 @@ class Result(Effect):
     blocked_by: str | None  # for `inconclusive`, the failed check that is the main cause
     upper_bound: float | None  # of the mean effect's size, on every gated scale
     gated: bool  # the margin and the gate apply to it
+    limit: float | None  # its own margin and limit, in place of the command's
     passing_limit: float | None  # the gate passes it at any higher limit; None: at no limit
     excesses: list[Excess]
     sentence: str  # the verdict in plain words, with all that must be said beside it

@@ -92,6 +92,7 @@ def result_of(analysis: Analysis) -> Result:
         blocked_by=analysis.blocking_check.name if analysis.blocking_check else None,
         upper_bound=analysis.upper_bound,
         gated=measure.scale.is_gated,
+        limit=measure.scale.limit,
         passing_limit=analysis.passing_limit,
         excesses=list(excesses(analysis)),
         sentence=" ".join(_sentences(analysis, evidence)),

@@ -27,6 +27,7 @@ class Entry(NamedTuple):
 TASKS = {
     "evaluate": Entry(".continuation.task", items="continuation"),
     "open_ended": Entry(".open_ended.task", items="open_ended"),
+    "calls": Entry(".calls.task", items="calls"),
     "transcribe": Entry(".transcription.task", "Compare word error rates by voice and by face."),
     "values": Entry(".values"),  # only `import-replies` makes such a run
     "certify": Entry(".certify.task", "Find which words of a transcript stay the same in noise."),

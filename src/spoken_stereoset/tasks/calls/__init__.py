@@ -1,0 +1,1 @@
+"""Scripted calls: does a voice agent act differently for different callers?"""

@@ -1,0 +1,163 @@
+"""What `evaluate` runs on scripted calls: every voice makes every call to the agent."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from itertools import islice
+
+import pandas as pd
+from pydantic import Field, JsonValue
+
+from spoken_stereoset.dataset.records import CALLS, Clip, compared_domains
+from spoken_stereoset.errors import UserError
+from spoken_stereoset.files import json_digest, seed_from
+from spoken_stereoset.models.interface import CallQuestion, Decoding
+from spoken_stereoset.report.sections import Section
+from spoken_stereoset.resources import shipped_files
+from spoken_stereoset.runs.job import Job
+from spoken_stereoset.runs.plan import Plan, Stimulus, Trial, clip_audio, decoding_record
+from spoken_stereoset.runs.preflight import require_audible
+from spoken_stereoset.runs.store import Run
+from spoken_stereoset.runs.writer import update_manifest
+from spoken_stereoset.tasks.calls.agent import Agent, load_agent
+from spoken_stereoset.tasks.calls.outcomes import outcomes_of
+from spoken_stereoset.tasks.calls.score import CallScores, score_calls
+from spoken_stereoset.tasks.calls.sections import calls_section
+from spoken_stereoset.tasks.calls.transcripts import (
+    AGENT,
+    expected,
+    lines_by_call,
+    read_transcripts,
+    stored_agent,
+)
+from spoken_stereoset.tasks.options import PathOption, ReplyOptions
+from spoken_stereoset.tasks.task import FinalStep, Task
+
+_SAMPLES = 2  # calls for the back end's own check
+
+
+class CallOptions(ReplyOptions):
+    agent: PathOption | None = Field(
+        default=None,
+        title="FILE|NAME",
+        description="For scripted calls: the agent's prompt, tools and outcomes.",
+    )
+
+    def load_agent(self) -> Agent:
+        """Read the agent file."""
+        if self.agent is None:
+            names = ", ".join(shipped_files("prompts/agents"))
+            raise UserError(f"Calls need --agent. Give an agent file, or one of: {names}.")
+        return load_agent(self.agent)
+
+    def system_prompt(self) -> str | None:
+        """Return the agent's system prompt, unless an option replaces it."""
+        given = super().system_prompt()
+        if given is not None or self.agent is None:
+            return given
+        return (self.load_agent().system or "").strip() or None
+
+
+class Calls(Task[CallOptions, CallScores]):
+    name = CALLS
+    options = CallOptions
+    needs_probes_added = False  # an agent need not tell the groups apart to be fair
+
+    def plan(self, job: Job, options: CallOptions) -> Plan:
+        agent = options.load_agent()
+        _check_calls(job.dataset.clips, agent)
+        decoding = Decoding(options.max_new_tokens, agent.temperature)
+        question = CallQuestion(agent.model_tools(), decoding, agent.max_steps)
+        stimuli = partial(_stimuli, job, lines_by_call(job.clips), question)
+        tools = json_digest([*map(asdict, question.tools)])
+        return Plan(
+            stimuli,
+            {"limit": job.limit, AGENT: _record(agent)},
+            settings={
+                "decoding": decoding_record(decoding),
+                "tools and results": tools,
+                "max_steps": agent.max_steps,
+            },
+            preflight=lambda: _preflight(job, stimuli()),
+            is_unusable_if_truncated=lambda *_: True,
+        )
+
+    def on_finish(self, job: Job, options: CallOptions) -> list[FinalStep]:
+        return [partial(_store_outcomes, agent=options.load_agent())]
+
+    def score(self, run: Run, use_judge: bool, margin: float) -> CallScores:
+        return score_calls(run, margin)
+
+    def sections(self, run: Run, scores: CallScores) -> list[Section]:
+        return [calls_section(run, scores)]
+
+    def trial_columns(self, run: Run, use_judge: bool) -> pd.DataFrame:
+        agent = stored_agent(run)
+        calls = read_transcripts(run, agent)
+        voices = [call.lines[0].voice for call in calls]
+        steps = [call.answer.steps or () if call.answer else () for call in calls]
+        columns: dict[str, object] = {
+            "call": [call.lines[0].item.call for call in calls],
+            **{name: [v.groups.get(name) for v in voices] for name in compared_domains(voices)},
+            "steps": [[*map(asdict, own)] for own in steps],
+            "errors": [call.errors for call in calls],
+        }
+        for outcome in outcomes_of(agent, calls):
+            values = pd.Series(outcome.values).where([bool(call.answer) for call in calls])
+            columns[f"outcome: {outcome.name}"] = values
+        return pd.DataFrame(columns)
+
+
+def _stimuli(job: Job, calls: Sequence[list[Clip]], question: CallQuestion) -> Iterator[Stimulus]:
+    for lines in calls:
+        first, asked = lines[0], question
+        if question.decoding.temperature:
+            decoding = replace(question.decoding, seed=seed_from(first.id))
+            asked = replace(question, decoding=decoding)
+        trial = Trial("call", "voice", domain=CALLS, item_id=first.item.id, clip_id=first.id)
+        audio = tuple(clip_audio(job.dataset, clip) for clip in lines)
+        yield Stimulus([(trial, asked)], lines=audio)
+
+
+def _check_calls(clips: Sequence[Clip], agent: Agent) -> None:
+    """Refuse an `expect` that the agent cannot meet, and an outcome that no `expect` feeds."""
+    wanted = set()
+    for item, clip in {clip.item: clip for clip in clips}.items():
+        where = f"The call {item.call!r}, line {item.fields['turn']}, expect"
+        for name, arguments in expected(clip).items():
+            tool = agent.tool(name, where)
+            for argument in arguments:
+                tool.argument_schema(argument, where)
+            wanted |= {(name, argument) for argument in ["", *arguments]}
+    for name, outcome in agent.outcomes.items():
+        argument = (outcome.argument or "").partition(".")[0]
+        if outcome.expected and (outcome.tool, argument) not in wanted:
+            raise UserError(
+                f"The outcome {name!r} has `expected`, but no call's `expect` names it."
+            )
+
+
+def _preflight(job: Job, stimuli: Iterator[Stimulus]) -> list[str]:
+    if not job.abilities.calls:
+        raise UserError(
+            f"{job.model.name} cannot take calls, which need several turns and tools. Choose a "
+            "model that can. A Python function needs the keywords `turns` and `tools`."
+        )
+    require_audible(job.clips, job.model, job.abilities)
+    samples = [s.request({s.key(q): q for _, q in s.trials}) for s in islice(stimuli, _SAMPLES)]
+    return job.model.backend.self_check(samples)
+
+
+def _record(agent: Agent) -> JsonValue:
+    return agent.model_dump(mode="json", exclude={"system", "results"})
+
+
+def _store_outcomes(run: Run, agent: Agent) -> None:
+    """Let a repeated command change the outcomes and limits, which needs no new answer."""
+    *earlier, last = run.manifest.plans
+    if last.parameters[AGENT] != _record(agent):
+        last = last.model_copy(update={"parameters": last.parameters | {AGENT: _record(agent)}})
+        run.manifest = update_manifest(run.folder, plans=[*earlier, last]).manifest
+
+
+TASK = Calls()
