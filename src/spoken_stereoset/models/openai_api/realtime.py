@@ -147,12 +147,15 @@ class _Session:
     def __init__(self, client: RealtimeClient, socket: AsyncRealtimeConnection) -> None:
         self._client, self._socket = client, socket
         self._model: str | None = None
+        self._respond = _RESPOND
 
     async def configure(self, fields: dict[str, Any]) -> None:
         """Set up the session, and refuse a server that expects audio at another rate."""
         settings, update = self._client.settings, {"type": "session.update", "session": fields}
         events = await self._exchange([update], until="session.updated")
         self._model = next((event.model for event in events if event.model), None)
+        # Hugging Face's server takes the kind of output only from this event.
+        self._respond = _RESPOND | {"response": {"output_modalities": fields["output_modalities"]}}
         if (rate := events[-1].sample_rate) not in (None, settings.sample_rate):
             raise UserError(
                 f"{settings.origin} expects audio at {rate} Hz, and would hear the clips at the "
@@ -161,6 +164,7 @@ class _Session:
 
     async def respond(self, sent: list[Event]) -> Completion:
         """Send one turn's events, and return the model's response to them."""
+        sent = [self._respond if event is _RESPOND else event for event in sent]
         async with self._client.connection.one_response():
             events = await self._exchange(sent, until="response.done")
         if error := events[-1].response_error:
