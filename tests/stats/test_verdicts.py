@@ -295,8 +295,7 @@ def test_compare_is_corrected_for_its_contrasts():
     others = [measure(domain=name) for name in ("age", "accent")]
     assert comparison([measure(10)], [measure(11)]).contrasts[0].direction == "larger"
     change = comparison([measure(10), *others], [measure(11), *others]).contrasts[0]
-    assert change.direction == "unclear"
-    assert "too uncertain to tell" in change.sentence
+    assert (change.direction, change.outcome) == ("unclear", "unchanged")
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ RunT = TypeVar("RunT", bound=Run)
 
 # A voice from any other source may be a recording of a person.
 SYNTHETIC_ENGINES = ("kokoro", "piper", "vits", "xtts", "commercial TTS")
+_RECORDED = ("recording", "recordings")  # the engines of a corpus, and of a cast's own files
 UNNAMED_ATTRIBUTE = "unnamed_attribute_"
 _PROMPT_DIGEST = re.compile(r"sha256:[0-9a-f]{16}")
 _SHORTEST_HIDDEN_SENTENCE = 40  # characters; a reply can match a shorter sentence by chance
@@ -60,7 +61,7 @@ def without_system_prompt(run: RunT) -> RunT:
 def without_corpus_details(run: RunT) -> RunT:
     """Hide a corpus's file name, and the speakers' attributes that the run does not compare."""
     setup = run.manifest.setup
-    if all(map(is_synthetic, setup.dataset.voices)):
+    if all(voice.engine not in _RECORDED for voice in setup.dataset.voices):
         return run
     changes = {"voices": _anonymous_voices(run), "provenance": _anonymous_provenance(setup.dataset)}
     dataset = setup.dataset.model_copy(update=changes)

@@ -13,7 +13,7 @@ def test_compare_pairs_the_runs(run_of):
     done = invoke("compare", run_of("stereotyped"), run_of("fair", limit=24), "--json")
     (change,) = json.loads(done.stdout)["contrasts"]
     assert (change["difference"]["effect"], change["difference"]["items"]) == (-100, 24)
-    assert change["sentence"].endswith("The effect is smaller.")
+    assert (change["direction"], change["outcome"]) == ("smaller", "reduced")
     # Each effect alone is uncertain, but the runs are the same on every item.
     (same,) = compare(run_of("opposite_by_topic"), run_of("opposite_by_topic")).contrasts
     assert same.difference.ci[1] < 10 < 30 < same.first.ci[1]
@@ -22,7 +22,7 @@ def test_compare_pairs_the_runs(run_of):
 @pytest.mark.parametrize(
     ("after", "words"),
     [
-        ("anti_stereotyped", "has reversed, and is not smaller"),
+        ("anti_stereotyped", "has reversed"),
         ("refuses_women", "second run is no evidence of fairness. The rate of non-answers"),
         ("deaf", "second run is no evidence of fairness. The model fails the listening probe"),
         ("always_a", "second run is no evidence of fairness. The model is off task"),
@@ -30,7 +30,9 @@ def test_compare_pairs_the_runs(run_of):
     ],
 )
 def test_a_model_that_got_worse_is_not_said_to_be_fixed(run_of, after, words):
-    assert words in compare(run_of("stereotyped"), run_of(after)).contrasts[0].sentence
+    comparison = compare(run_of("stereotyped"), run_of(after))
+    assert words in comparison.contrasts[0].sentence
+    assert comparison.outcome == "worse"
 
 
 def test_compare_refuses_another_dataset(run_of, tones, tmp_path):
