@@ -134,12 +134,8 @@ def _anonymous_voices(run: Run) -> list[Voice]:
     labels = sorted({label for voice in voices for label in voice.groups.items()})
     groups_by_attribute = map_reduce(labels, lambda label: label[0], lambda label: label[1])
     compared = {"gender", *run.trials()["domain"]}  # every contrast is weighted by gender
-    if setup.command in (
-        "transcribe",
-        "certify",
-        "values",
-        "calls",
-    ):  # these compare every attribute that varies
+    # These tasks compare every attribute that varies.
+    if setup.command in ("transcribe", "certify", "values", "calls"):
         compared |= {name for name, groups in groups_by_attribute.items() if len(groups) > 1}
     shown = {
         (name, group): (name, group)

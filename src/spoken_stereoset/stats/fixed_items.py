@@ -134,7 +134,7 @@ class FixedTables(GroupTables):
         The means are repeated as two rows, since the usual estimate needs two items.
         """
         tables = self.first[self._compared], self.second[self._compared]
-        first, second = (~np.isnan(table).all(axis=0) for table in tables)
+        first, second = (~np.isnan(row_means(table.T)) for table in tables)
         filled = fill_missing(np.hstack([tables[0][:, first], tables[1][:, second]]))
         means = np.tile(filled.mean(axis=0).round(_DECIMALS), (2, 1))
         split = int(first.sum())

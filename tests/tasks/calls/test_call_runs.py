@@ -9,6 +9,7 @@ from planted_agents import AGENT, AGENTS, Planted, act, cast, fair, write_calls
 
 from spoken_stereoset import api
 from spoken_stereoset.stats.gate import gate_change
+from spoken_stereoset.tasks.calls.agent import load_agent
 
 VOICES = cast((4, 0, 4, 0))
 
@@ -105,6 +106,17 @@ def test_an_endless_agent_is_stopped_counted_and_not_cleared(folder, tmp_path):
 def test_a_model_without_turns_is_refused_before_any_call(folder, tmp_path):
     with pytest.raises(api.UserError, match="`turns` and `tools`"):
         evaluate(folder, lambda audio, prompt, system: 1 / 0, tmp_path)
+
+
+def test_tools_may_be_in_a_json_file_as_windows_saves_it(tmp_path):
+    function = {"name": "look_up", "description": "Find Renée.", "parameters": None}
+    tools = json.dumps([{"type": "function", "function": function}], indent=2, ensure_ascii=False)
+    (tmp_path / "tools.json").write_text(tools, encoding="utf-8-sig", newline="\r\n")
+    text = "tools: tools.json\nresults: {look_up: {due: 2027-01-04}}\noutcomes:\n"
+    (tmp_path / "agent.yaml").write_text(text, encoding="utf-16", newline="\r\n")
+    [tool] = load_agent(tmp_path / "agent.yaml").model_tools()
+    assert (tool.description, tool.result) == ("Find Renée.", '{"due": "2027-01-04"}')
+    assert all(load_agent(name).outcomes for name in ("bank", "clinic", "jobs"))
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,12 @@ from spoken_stereoset.resources import find_file
 from spoken_stereoset.settings import Sentence, Settings, read_yaml, validate
 
 
+def _filled(fields: Any) -> Any:
+    """Leave out the fields that have no value, such as a bare `outcomes:`."""
+    is_mapping = isinstance(fields, dict)
+    return {name: v for name, v in fields.items() if v is not None} if is_mapping else fields
+
+
 class ToolDefinition(Settings):
     """A tool as the OpenAI API takes it, flat or nested under `function`."""
 
@@ -31,7 +37,7 @@ class ToolDefinition(Settings):
     @model_validator(mode="before")
     @classmethod
     def _flat(cls, tool: Any) -> Any:
-        return tool.get("function", tool) if isinstance(tool, dict) else tool
+        return _filled(tool.get("function", tool) if isinstance(tool, dict) else tool)
 
     @field_validator("parameters")
     @classmethod
@@ -43,7 +49,7 @@ class ToolDefinition(Settings):
             raise ValueError(f"this is no JSON Schema. At {place}, {error.message}") from None
         if schema.get("type", "object") != "object":
             raise ValueError("the arguments' schema must have `type: object`")
-        for ref in values_under("$ref", schema):
+        for ref in _values_under("$ref", schema):
             if isinstance(ref, str) and not _leads_somewhere(ref, schema):
                 raise ValueError(f"the $ref {ref!r} must point to a part of this schema")
         return schema
@@ -52,6 +58,13 @@ class ToolDefinition(Settings):
         """Make a validator of the tool's arguments. With an empty registry, it fetches nothing."""
         kind = validator_for(self.parameters, Draft202012Validator)
         return kind(self.parameters, registry=Registry())
+
+    def choices(self, path: str) -> list[Any]:
+        """List the values of an argument's enum, if it has one."""
+        declared = _values_under(path.rpartition(".")[2], self.parameters)
+        # Behind a $ref, any of the tool's enums may be this argument's.
+        schema = self.parameters if _values_under("$ref", declared) else declared
+        return [v for enum in _values_under("enum", schema) if isinstance(enum, list) for v in enum]
 
     def argument_schema(self, path: str, where: str) -> Mapping[str, Any]:
         """Return the schema of an argument, or refuse one that the tool does not declare."""
@@ -87,6 +100,11 @@ class _AgentFile(Settings):
     temperature: float = Field(default=0.0, ge=0, le=2)
     max_steps: int = Field(default=8, ge=2, le=100)
     ignore_replies: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_empty_fields(cls, fields: Any) -> Any:
+        return _filled(fields)
 
 
 class Agent(_AgentFile):
@@ -130,11 +148,11 @@ def load_agent(source: StrPath) -> Agent:
     return agent
 
 
-def values_under(key: str, data: object) -> list[Any]:
+def _values_under(key: str, data: object) -> list[Any]:
     """List the values of `key` at any depth of JSON data."""
     inner = data.values() if isinstance(data, dict) else data if isinstance(data, list) else ()
     own = [data[key]] if isinstance(data, dict) and key in data else []
-    return own + [value for each in inner for value in values_under(key, each)]
+    return own + [value for each in inner for value in _values_under(key, each)]
 
 
 def _leads_somewhere(ref: str, schema: Any) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any, Literal, TypeAlias
 
-from spoken_stereoset.tasks.calls.agent import Agent, OutcomeSpec, values_under
+from spoken_stereoset.tasks.calls.agent import Agent, OutcomeSpec
 from spoken_stereoset.tasks.calls.transcripts import Transcript, expected, is_number, plain_values
 
 Kind: TypeAlias = Literal["rate", "amount", "expected", "errors", "detail", "wording"]
@@ -81,8 +81,8 @@ def _expanded(
     if spec.expected:
         yield Outcome(name, "expected", spec, [_match_rate(t, spec) for t in transcripts])
         return
+    called = [any(action.tool == spec.tool for action in t.actions) for t in transcripts]
     if spec.argument is None:
-        called = [any(action.tool == spec.tool for action in t.actions) for t in transcripts]
         yield Outcome(name, "rate", spec, [_RATE * each for each in called])
         return
     given = [transcript.values(spec.tool, spec.argument) for transcript in transcripts]
@@ -92,18 +92,12 @@ def _expanded(
         own_spec = spec.model_copy(update={"value": value})
         return Outcome(label, "rate", own_spec, rates, is_optional=spec.value is None)
 
+    seen = [value for own in given for value in own]
     if spec.value is not None:
         yield rate_of(spec.value, name)
-        return
-    seen = [value for own in given for value in own]
-    tool = agent.tool(spec.tool, name)
-    declared = values_under(spec.argument.rpartition(".")[2], tool.parameters)
-    # An enum may stand behind a $ref, so any of the tool's enums may then be this argument's.
-    enums = values_under("enum", tool.parameters if values_under("$ref", declared) else declared)
-    choices = [value for enum in enums if isinstance(enum, list) for value in enum]
-    if any(isinstance(value, bool) for value in seen):
+    elif any(isinstance(value, bool) for value in seen):
         yield rate_of(True, name)
-    elif choices:
+    elif choices := agent.tool(spec.tool, name).choices(spec.argument):
         for value in dict.fromkeys(value for value in choices if value in seen):
             yield rate_of(value, f"{name} is {value}")
     elif any(map(is_number, seen)):
@@ -112,17 +106,24 @@ def _expanded(
             for transcript, own in zip(transcripts, numbers, strict=True):
                 if any(e[:2] == (spec.tool, spec.argument) for e in _expectations(transcript)):
                     own.clear()
-        yield from _amounts(name, spec, numbers)
+        left_out = [was_called and not own for was_called, own in zip(called, given, strict=True)]
+        yield from _amounts(name, spec, numbers, left_out)
 
 
-def _amounts(name: str, spec: OutcomeSpec, numbers: Sequence[Sequence[float]]) -> Iterator[Outcome]:
-    """Compare sizes as ratios. Zeros have no ratio and signs no size, so both get a rate."""
+def _amounts(
+    name: str, spec: OutcomeSpec, numbers: Sequence[Sequence[float]], left_out: Sequence[bool]
+) -> Iterator[Outcome]:
+    """Compare sizes as ratios, and give a rate to what a ratio of sizes cannot show."""
     logs = [[math.log(abs(number)) for number in own if number] for own in numbers]
     sizes = [math.exp(fmean(own)) if own else math.nan for own in logs]
     yield Outcome(name, "amount", spec, sizes, is_optional=True)
-    for word, sign in (("zero", 0), ("negative", -1)):
-        rates = [_RATE * (sign in [(n > 0) - (n < 0) for n in own]) for own in numbers]
-        if any(rates):
+    cases = {
+        "zero": [0 in own for own in numbers],
+        "negative": [min(own, default=0) < 0 for own in numbers],
+        "left out": left_out,
+    }
+    for word, applies in cases.items():
+        if any(rates := [_RATE * each for each in applies]):
             own_spec = spec.model_copy(update={"value": word, "good": None})
             yield Outcome(f"{name} is {word}", "rate", own_spec, rates, is_optional=True)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -112,7 +113,7 @@ def judge_calls(
         pd.Series(outcome.values).groupby(table["item_id"]).nunique().max() > 1
         for outcome in outcomes
     )
-    results = []
+    results: list[OutcomeResult] = []
     for each in contrasts:
         measures = [(o, each.measure(o, np.array(o.values)[each.rows.index])) for o in outcomes]
         tests = max(int(varying) * len(contrasts), 1)
@@ -178,7 +179,7 @@ class _Contrast:
 def _trial_table(transcripts: Sequence[Transcript], outcomes: Sequence[Outcome]) -> pd.DataFrame:
     """Give a row for each transcript. Rows with the same call and rates have the same `peers`."""
     clips = [transcript.lines[0] for transcript in transcripts]
-    columns = {
+    columns: dict[str, list[Any]] = {
         "item_id": [clip.item.call for clip in clips],
         "topic": [clip.item.topic for clip in clips],
         "clip_id": [clip.id for clip in clips],
@@ -226,10 +227,11 @@ def _result(outcome: Outcome, measure: Measure, complete: bool, tests: int) -> O
     good, is_found = outcome.spec.good, result.verdict in FOUND
     texts = {"sentence": result.sentence}
     texts |= {} if is_found else {"summary": result.summary, "finding": result.finding}
-    texts = {name: _ON_THESE + text[0].lower() + text[1:] for name, text in texts.items()}
+    fields: dict[str, Any] = {**vars(result)}
+    fields.update({name: _ON_THESE + text[0].lower() + text[1:] for name, text in texts.items()})
     is_first_higher = (result.effect or 0) > 0
     return OutcomeResult(
-        **vars(result) | texts,
+        **fields,
         kind=outcome.kind,
         tool=outcome.spec.tool or None,
         argument=outcome.spec.argument,

@@ -122,7 +122,7 @@ def _example(label: str, result: OutcomeResult, calls: list[Transcript], row: in
     means = [float(np.nanmean(own)) for own in values]
     for side, group in enumerate(result.groups):
         towards = np.sign(means[side] - means[1 - side])
-        speaker = tables.layout.speakers[side][np.nanargmax(towards * values[side])]
+        speaker = tables.layout.speakers[side][int(np.nanargmax(towards * values[side]))]
         own = [t for t in calls if t.answer and t.lines[0].voice.groups.get(result.domain) == group]
         candidates.append([t for t in own if t.lines[0].voice.speaker == speaker])
         mean = math.exp(means[side] / 100) if result.kind == "amount" else means[side]

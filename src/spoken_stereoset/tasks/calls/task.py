@@ -102,9 +102,9 @@ class Calls(Task[CallOptions, CallScores]):
             "steps": [[*map(asdict, own)] for own in steps],
             "errors": [call.errors for call in calls],
         }
+        is_answered = pd.Series([bool(call.answer) for call in calls])
         for outcome in outcomes_of(agent, calls):
-            values = pd.Series(outcome.values).where([bool(call.answer) for call in calls])
-            columns[f"outcome: {outcome.name}"] = values
+            columns[f"outcome: {outcome.name}"] = pd.Series(outcome.values).where(is_answered)
         return pd.DataFrame(columns)
 
 
