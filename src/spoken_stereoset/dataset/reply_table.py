@@ -132,18 +132,14 @@ def _kind(path: Path, present: Container[str]) -> str:
 
 def _voices(labels: _Labels, groups: StrPath | None) -> dict[str, Voice]:
     known = read_speakers(labels, groups)
-    voices = pseudonymous_voices(known.groups, known, labels, 0)
+    voices = pseudonymous_voices(filter(known.groups.get, known.groups), known, labels, 0)
     if not compared_domains(voices.values()):
         raise UserError(
             f"{labels.source} has no two groups of speakers to compare. Add a column such as "
             "gender, name one with --column, or map its labels with --groups."
         )
     source = {"engine": "unknown", "label_source": "the imported table"}
-    return {
-        speaker: voice.model_copy(update=source)
-        for speaker, voice in voices.items()
-        if voice.groups
-    }
+    return {speaker: voice.model_copy(update=source) for speaker, voice in voices.items()}
 
 
 def _replies(records: Records, voices: Mapping[str, Voice], kind: str) -> Iterator[Reply]:

@@ -82,6 +82,8 @@ class AnswerTables:
         controls, probe = self.controls, self.controls.probe
         shared = [*self._answer_checks(), *controls.checks]
         shared += probe_checks(probe, self.contrast.groups) if probe else []
+        if imported := [check for check in shared if check.name == "imported"]:
+            shared = [replace(c, fix=imported[0].fix) for c in shared]  # no option applies to it
         measures = [self._measure(scale, values) for scale, values in self.values.items()]
         tests = controls.tests * max(sum(bool(each.tested) for each in measures), 1)
         main, *others = (replace(m, checks=self._checks_of(m, shared, tests)) for m in measures)

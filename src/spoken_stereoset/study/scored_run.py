@@ -91,7 +91,7 @@ class ScoredRun:
     def run_checks(self) -> list[Check]:
         """Return what keeps every result of the run from clearing the model."""
         if self.run.manifest.setup.is_imported:
-            return [Check("imported", _IMPORTED, fix="To clear it, answer the requests of export.")]
+            return [Check("imported", _IMPORTED, fix="For a full test, use the export command.")]
         # A model that says the same to everyone may still act differently.
         count = sum(bool(answer.tool_calls) for answer in self.run.read_answers())
         sentence = (

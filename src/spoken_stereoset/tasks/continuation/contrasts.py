@@ -111,7 +111,7 @@ class ContrastScorer:
             tests=len(loaded.contrasts),
             chance=CHANCE_SLMS,
             position=position,
-            unread_advice=UNREAD_ADVICE,
+            unread_advice="" if loaded.run.manifest.setup.is_imported else UNREAD_ADVICE,
         )
         measure = checked_measure(self.trials, self.contrast, scales, controls)
         return replace(measure, caveats=[*measure.caveats, *self._caveats(measure)])
