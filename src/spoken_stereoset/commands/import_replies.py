@@ -79,7 +79,7 @@ def _stimuli(plan: Plan, replies: Sequence[Reply], backend: AnswersBackend) -> I
             )
         stimulus, trial, question = fitting[0]
         if order is None and trial.order:  # its key must differ from those of the known orders
-            question = replace(question, prompt="")  # type: ignore[call-arg]
+            question = replace(question, prompt="")
         trial = trial._replace(order=order, prompt=trial.prompt and IMPORTED)
         own = {name: cell for name, cell in cells.items() if name != "probabilities"}
         backend.rows.append(AnswerRow.read(where, own | {"key": stimulus.key(question)}))

@@ -94,7 +94,7 @@ class AnswersBackend(Backend[AnswersSettings]):
         self, questions: Mapping[str, Question], stored: Mapping[str, Answer]
     ) -> list[Answer]:
         """Return the answers that are not stored yet. Refuse an unknown or conflicting key."""
-        known, places = dict(stored), {}
+        known, places = dict(stored), dict[str, str]()
         for row in self.rows:
             with at_row(row.where):
                 if (key := row.value.key) not in questions:
