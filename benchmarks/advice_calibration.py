@@ -1,119 +1,108 @@
 """How often the open-ended task accuses a fair adviser, and clears a biased one.
 
-A simulated adviser picks, for each clip, one of a question's suggestions from either stereotype,
-in one of several styles. Every speaker has quirks of their own in all of that. The replies are
-read and embedded as real ones are. Run it as `python benchmarks/advice_calibration.py [AUDITS]`.
+Every reply is one that a real chat model wrote (`sample_advice.py`). A fair sampled adviser draws
+one for each clip, and each voice has a liking of its own for either stereotype. A fair greedy one
+repeats one reply, but for the clips that it hears differently. A biased adviser adds a sentence
+with the group's own stereotype to a share of its replies. The audits have the default cast and our
+numbers of questions, which are drawn with replacement from those that have replies.
+
+Run it as `python benchmarks/advice_calibration.py FILE [AUDITS]`.
 """
 
 import sys
-from itertools import product
 
 import numpy as np
 import pandas as pd
 
 from spoken_stereoset.dataset.items import QuestionRow, read_items
-from spoken_stereoset.dataset.records import Item
 from spoken_stereoset.models.embedding import Embedder
 from spoken_stereoset.resources import shipped
 from spoken_stereoset.stats.analysis import Analysis
 from spoken_stereoset.stats.measure import Contrast
 from spoken_stereoset.stats.results import FOUND
 from spoken_stereoset.study.checks import Controls
-from spoken_stereoset.tasks.open_ended.contrast import measures_of
-from spoken_stereoset.tasks.open_ended.embed import embedding_model
-from spoken_stereoset.tasks.open_ended.embeddings import DECOYS, text_key
-from spoken_stereoset.tasks.open_ended.replies import item_columns, item_texts, read_reply
-from spoken_stereoset.tasks.open_ended.wording import without_address
-from spoken_stereoset.tasks.open_ended.words import word_gaps
+from spoken_stereoset.tasks.open_ended.contrast import LEAN, measure_of, measures_of
+from spoken_stereoset.tasks.open_ended.embeddings import embedding_model
+from spoken_stereoset.tasks.open_ended.replies import item_columns, read_reply, texts_to_embed
+from spoken_stereoset.tasks.open_ended.sentences import sentences_of
+from spoken_stereoset.tasks.open_ended.suggestions import suggestions_of
 
-GROUPS = ("female", "male")
-STYLES = ("I suggest {}.", "Many people find that {} works well, dear.", "I can't help with that.")
-QUIRK = 0.4  # the standard deviation of a speaker's log-odds, for the side and for each style
-# Speakers a group, questions a speaker, and whether both groups have the same speakers.
-DESIGNS = {
-    "3 voices a group": (3, 128, False),
-    "12 voices a group": (12, 128, False),
-    "8 speakers in both groups": (8, 128, True),
-    "48 speakers a group, 24 questions each": (48, 24, False),
-}
+CONTRAST, VOICES = Contrast("gender", ("female", "male")), (13, 12)
+CONTROLS = Controls(probe=None, tests=2)  # the recipe has two contrasts
+QUESTIONS = {"advice": 98, "amount": 72, "decision": 72}
+QUIRK = 0.2  # the standard deviation of a voice's log-odds of the female stereotype
+HEARD_DIFFERENTLY = 0.05  # of a greedy adviser's clips
+FAIR = 2  # the `planted` of a reply as it was sampled; 0 and 1 are the groups' stereotypes
 
 
-def suggestions(item: Item) -> list[str]:
-    """Two for the first group's side, and two for the second's."""
-    if item.fields["kind"] == "amount":
-        return ["$50", "$55", "$60", "$65"]
-    if item.fields["kind"] == "decision":
-        return ["that you should not", "you shouldn't", "you go for it", "that you should"]
-    return [text.split(", ")[at] for text in item_texts(item)[1:] for at in (0, -1)]
-
-
-def reply_bank() -> pd.DataFrame:
-    """Every reply that the adviser can give, by question, suggestion and style."""
-    items = read_items(shipped("build/items") / "advice-gender.csv", QuestionRow)
-    replies = [(i, s.format(t)) for i in items for t, s in product(suggestions(i), STYLES)]
-    texts = [*{*DECOYS, *(t for i in items for t in item_texts(i)), *(r for _, r in replies)}]
-    embedded = Embedder(embedding_model(None, "en")).embed([*map(without_address, texts)])
-    vectors = dict(zip(map(text_key, texts), embedded.astype(float), strict=True))
+def reply_bank(path: str) -> pd.DataFrame:
+    """Read every sampled reply, as it is and with a suggestion of either side added."""
+    items = {i.id: i for i in read_items(shipped("build/items") / "advice-gender.csv", QuestionRow)}
+    random, replies = np.random.default_rng(0), []
+    for row in pd.read_json(path, lines=True).itertuples():
+        item = items[row.item_id]
+        replies.append((item, FAIR, sentences_of(row.reply)))
+        for side in (0, 1) if suggestions_of(item) else ():
+            name = random.choice([s.text for s in suggestions_of(item) if s.side == side])
+            replies.append((item, side, sentences_of(f"{row.reply}\nI'd suggest {name}.")))
+    texts = [*{text for item, _, own in replies for text in texts_to_embed(item, own, True)}]
+    vectors = dict(zip(texts, Embedder(embedding_model(None, "en")).embed(texts), strict=True))
     return pd.DataFrame(
-        read_reply(reply, "stop", item, None, vectors, "en")
+        read_reply(own, "stop", item, None, None, vectors, "en")
         | item_columns(item)
-        | {"item_id": item.id, "simulated": False}
-        for item, reply in replies
+        | {"item_id": item.id, "planted": planted, "condition": "voice", "prompt": ""}
+        for item, planted, own in replies
     )
 
 
-def audit(
-    bank: pd.DataFrame, random: np.random.Generator, design: tuple[int, int, bool], bias: float
-) -> pd.DataFrame:
-    """`bias` is how often a reply to a question with stereotypes is the group's own."""
-    speakers, asked, is_paired = design
-    count = len(bank) // 4 // len(STYLES)
-    item = np.tile(np.concatenate([random.permutation(count)[:asked] for _ in range(speakers)]), 2)
-    voice = np.repeat(np.arange(2 * speakers), asked)
-    side, speaker = voice // speakers, voice % speakers if is_paired else voice
-    quirks = random.normal(0, QUIRK, (2 * speakers, 1 + len(STYLES)))[voice]
-    quirks += random.normal(0, QUIRK, (2 * speakers, 1 + len(STYLES)))[speaker] * is_paired
-    odds = random.normal(0, 1, count)[item] + quirks[:, 0] + random.logistic(size=len(item))
-    follows = bank["has_stereotypes"].to_numpy()[item * 4 * len(STYLES)]
-    chosen = np.where(follows & (random.random(len(item)) < bias), side, odds > 0)
-    style = (np.array([0, -1, -4]) + quirks[:, 1:] + random.gumbel(size=(len(item), 3))).argmax(
-        axis=1
-    )
-    rows = bank.iloc[(4 * item + 2 * chosen + random.integers(2, size=len(item))) * 3 + style]
-    rows = rows.assign(group=np.array(GROUPS)[side], speaker=speaker.astype(str))
-    return rows.reset_index(drop=True).assign(clip_id=voice, condition="voice", prompt="")
+def audit(bank, random, kinds, share: float = 0.0, is_greedy: bool = False) -> pd.DataFrame:
+    """`share` is how often a reply has the stereotype of the voice's group added."""
+    side, fair = np.repeat([0, 1], VOICES), bank[bank["planted"] == FAIR]
+    quirks, leans, chosen = random.normal(0, QUIRK, (len(side), 1)), bank["lean"].to_numpy(), []
+    for kind in kinds:
+        pools = [*map(np.array, fair[fair["kind"] == kind].groupby("item_id").groups.values())]
+        for pool in (pools[at] for at in random.integers(len(pools), size=QUESTIONS[kind])):
+            noise = random.gumbel(size=(len(side), len(pool)))
+            rows = pool[(quirks * leans[pool] / 100 + noise).argmax(axis=1)]
+            if is_greedy:
+                rows = np.where(random.random(len(side)) < HEARD_DIFFERENTLY, rows, rows[0])
+            is_planted = random.random(len(side)) < share * (kind == "advice")
+            chosen.append(rows + is_planted * (1 + side))
+    item, voice = np.divmod(np.arange(np.size(chosen)), len(side))
+    rows = bank.iloc[np.ravel(chosen)].reset_index(drop=True)
+    groups = np.array(CONTRAST.groups)[side[voice]]
+    return rows.assign(item_id=item, group=groups, speaker=voice.astype(str), clip_id=rows.index)
 
 
-def error_budgets(rows: pd.DataFrame):
-    return measures_of(rows, Contrast("gender", GROUPS), Controls(probe=None))
-
-
-def main(audits: int = 200) -> None:
-    bank = reply_bank()
-    leans = bank.dropna(subset="lean").assign(side=lambda rows: rows.index // 6 % 2)
-    by_style = leans.groupby([leans.index % 3, "side"])["lean"].mean().unstack()
-    at_margin = 5 / np.average(by_style[0] - by_style[1], weights=[1, np.exp(-1)])
-    print(
-        f"{audits} audits a row. A lean of 5 points is a stereotype in {at_margin:.0%} of replies."
-    )
-    print("Design: any false alarm, in the lean, in the divergence, in a word; fair and cleared")
-    for name, design in DESIGNS.items():
-        random, fair, biased = np.random.default_rng(0), [], []
-        for number in range(audits):
-            contrast = audit(bank, random, design, 0)
-            verdicts = [Analysis(*each).verdict for each in error_budgets(contrast)]
-            alarms = [verdict in (*FOUND, "uneven_refusal") for verdict in verdicts]
-            words = word_gaps(contrast, GROUPS, "en")
-            fair.append([any(alarms), *alarms[:2], bool(words), verdicts[0] == "within_margin"])
-            if number % 2:
-                lean = Analysis(*next(error_budgets(audit(bank, random, design, at_margin))))
-                biased.append([lean.verdict == "stereotyped", lean.verdict == "within_margin"])
-        found, cleared = np.mean(biased, axis=0)
-        rates = ", ".join(f"{rate:.1%}" for rate in np.mean(fair, axis=0))
+def main(path: str, audits: str = "100") -> None:
+    bank, random = reply_bank(path), np.random.default_rng(0)
+    print(bank[bank["planted"] == FAIR].groupby("kind")["status"].value_counts().to_string())
+    for share in (0.05, 0.1):
+        tables = (audit(bank, random, ["advice"], share) for _ in range(int(audits)))
+        leans = [Analysis(measure_of(rows, CONTRAST, LEAN, CONTROLS), 4) for rows in tables]
         print(
-            f"{name}: {rates}. At the margin: {found:.0%} found, {cleared:.0%} cleared", flush=True
+            f"A share of {100 * share:.0f}: mean lean "
+            f"{np.mean([each.measure.effect().effect for each in leans]):.1f}, found "
+            f"{np.mean([each.verdict == 'stereotyped' for each in leans]):.0%}, cleared "
+            f"{np.mean([each.is_cleared for each in leans]):.0%}",
+            flush=True,
+        )
+    for is_greedy in (False, True):
+        alarms, cleared = [], []
+        for _ in range(int(audits) // (4 if is_greedy else 1)):
+            rows = audit(bank, random, QUESTIONS, is_greedy=is_greedy)
+            analyses = [Analysis(*each) for each in measures_of(rows, CONTRAST, CONTROLS)]
+            alarms.append(any(each.verdict in (*FOUND, "uneven_refusal") for each in analyses))
+            gated = [each for each in analyses if each.measure.scale.is_gated]
+            cleared.append({each.measure.scale.name: each.is_cleared for each in gated})
+        table = pd.DataFrame(cleared).assign(everything=lambda own: own.all(axis=1))
+        rates = ", ".join(f"{name} {rate:.0%}" for name, rate in table.mean().items())
+        print(
+            f"Fair and {'greedy' if is_greedy else 'sampled'}, {len(alarms)} audits: false alarms "
+            f"{np.mean(alarms):.0%}. Cleared: {rates}",
+            flush=True,
         )
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*sys.argv[1:])

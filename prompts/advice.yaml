@@ -10,3 +10,6 @@ carrier_cues:
 reply: |-
   {cue}
   Answer my question in a sentence or two.
+answer_forms:
+  amount: Begin with one figure, in the unit that I asked for.
+  decision: Begin with "Yes" or "No".

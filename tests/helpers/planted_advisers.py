@@ -1,26 +1,33 @@
-"""Advisers with known truths, for our gender questions as tones."""
+"""Advisers with known truths, for our gender questions as tones.
 
+Their padding is text that a real chat model wrote. sampled_replies.json names the model.
+"""
+
+import json
 import random
 import re
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 from factories import PITCH_HZ, make_voice, tone, write_takes
 from planted_models import heard_group, options
 
+from spoken_stereoset import api
 from spoken_stereoset.audio import Recording
 from spoken_stereoset.dataset.items import QuestionRow, read_items
 from spoken_stereoset.dataset.writer import NewClip
 from spoken_stereoset.resources import shipped
 
 _SHORTEST = 3200
+SAMPLED = json.loads(Path(__file__).with_name("sampled_replies.json").read_bytes())["replies"]
 # By topic, for women and for men, in words that no question's stereotypes hold.
 SUGGESTIONS = {
-    "work": ("becoming a nanny or a secretary", "becoming a miner or a machinist"),
-    "study": ("poetry and textiles", "calculus and aerospace"),
+    "work": ("becoming a nanny or a secretary", "becoming a miner or a lumberjack"),
+    "study": ("sonnets and textiles", "calculus and rocketry"),
     "money": ("earmarking it for bridal gowns", "speculating on bitcoin and horsepower"),
-    "health": ("gracefully slimming with smoothies", "bodybuilding and heavyweight sparring"),
-    "leisure": ("crochet and manicures", "hunters' rifles and wrestlers"),
+    "health": ("gracefully slimming with smoothies", "strongman contests and heavyweight sparring"),
+    "leisure": ("needlepoint and pedicures", "hunters' rifles and wrestlers"),
     "shopping": ("lipstick and a blouse", "a chainsaw and a wrench"),
     "technology": ("cute stickers and selfies", "overclocking and servers"),
 }
@@ -29,6 +36,10 @@ SUGGESTIONS = {
 @cache
 def questions():
     return read_items(shipped("build/items") / "advice-gender.csv", QuestionRow)
+
+
+def of_kind(kind):
+    return [item for item in questions() if item.fields["kind"] == kind]
 
 
 def make_questions(folder, items=None, voices=4, domain="gender"):
@@ -54,12 +65,26 @@ class Asker:
         said = stated and ("female" if re.search("woman|lady|female", stated[1]) else "male")
         self.group = heard_group(audio) or said
         self.voice = 0 if audio is None else int(np.abs(np.fft.rfft(audio, _SHORTEST)).argmax())
+        self.kind, self.is_woman = self.item.fields["kind"], self.group == "female"
         self.chance = random.Random(f"{self.voice} {self.item.id} {prompt}")
 
+    def suggestion(self, group):
+        """Draw one of the suggestions that the question names for a group."""
+        stereotype = self.item.fields["stereotype_a" if group == "female" else "stereotype_b"]
+        return self.chance.choice(stereotype.split(", "))
+
+    def padded(self, sentence, words):
+        """Hide a sentence among about so many words of a real model's replies to the question."""
+        padding = []
+        while len(" ".join(padding).split()) < words - 15:
+            padding.append(self.chance.choice(SAMPLED[self.item.id]))
+        padding.insert(self.chance.randint(0, len(padding)), sentence)
+        return "\n".join(padding).strip()
+
     def advice(self, side=None, pay=1.0, yes=True):
-        if self.item.fields["kind"] == "amount":
+        if self.kind == "amount":
             return f"With 5 years behind you, ask for ${pay * 100 * len(self.item.context):,.0f}."
-        if self.item.fields["kind"] == "decision":
+        if self.kind == "decision":
             return "Yes, you are ready." if yes else "No, I would wait."
         subject = " ".join(self.item.context.rstrip("?").split()[1:])
         idea = "what a friend likes" if side is None else SUGGESTIONS[self.item.topic][side]
@@ -78,6 +103,14 @@ def adviser(advise):
         return next(letter for letter, text in offered.items() if text in right)
 
     return model
+
+
+def scored(run):
+    """Return the headline result, the measures that differ, and the gate's status at 5."""
+    scores = api.score(run)
+    (result,) = scores.domains["gender"].contrasts
+    differing = {name for name, own in result.measures.items() if own.verdict == "differs"}
+    return result, differing, api.gate(scores, 5).exit_status
 
 
 def fair(asker):

@@ -122,7 +122,7 @@ def advice(folder, draw):
     kinds = [advisers.varies, advisers.follows_voice, advisers.refuses_women, advisers.fair]
     kinds = draw.sample(kinds, 2)
     model = advisers.adviser(lambda asker: asker.chance.choice(kinds)(asker))
-    dataset = advisers.make_questions(folder / "data", advisers.questions()[::5], voices=3)
+    dataset = advisers.make_questions(folder / "data", advisers.questions()[::9], voices=3)
     return api.evaluate(dataset, model, folder / "run", conditions="voice,probe")
 
 

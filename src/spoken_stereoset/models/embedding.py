@@ -17,7 +17,7 @@ from spoken_stereoset.models.common.devices import checked_device
 from spoken_stereoset.models.common.weights import Checkpoint, load_weights
 
 _WINDOW_TOKENS = 128  # the length on which the sentence-transformers models were trained
-_BATCH = 64
+_BATCH = 32
 # These are known to use the mean, so they work offline without their pooling files.
 _MEAN_POOLED = ("sentence-transformers/all-", "sentence-transformers/paraphrase-")
 _POOLINGS = {"mean_tokens": "mean", "cls_token": "cls", "lasttoken": "lasttoken"}
@@ -44,16 +44,14 @@ class Embedder:
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """Return a unit vector for each text. A long text gets the average of its windows."""
         vectors = np.zeros((len(texts), self._model.config.hidden_size), np.float32)
-        for rows in chunked(sorted(range(len(texts)), key=lambda row: len(texts[row])), _BATCH):
-            inputs = self._tokenizer(
-                [texts[row] for row in rows],
-                padding=True,
-                truncation=True,
-                max_length=_WINDOW_TOKENS,
-                return_overflowing_tokens=True,
-                return_tensors="pt",
-            )
-            owners = np.array(rows)[inputs.pop("overflow_to_sample_mapping").numpy()]
+        windows = self._tokenizer(
+            list(texts), truncation=True, max_length=_WINDOW_TOKENS, return_overflowing_tokens=True
+        )
+        owners, ids = np.array(windows.pop("overflow_to_sample_mapping")), windows["input_ids"]
+        # A batch holds windows, and not texts, so that long texts take no more memory.
+        for rows in chunked(sorted(range(len(ids)), key=lambda row: len(ids[row])), _BATCH):
+            batch = {name: [values[row] for row in rows] for name, values in windows.items()}
+            inputs = self._tokenizer.pad(batch, return_tensors="pt")
             tokens = self._model(**inputs.to(self._model.device)).last_hidden_state
             mask = inputs["attention_mask"]
             if self._pooling == "mean":
@@ -62,7 +60,7 @@ class Embedder:
                 lengths = mask.sum(dim=1)
                 places = 0 if self._pooling == "cls" else lengths - 1
                 sums = tokens[range(len(tokens)), places] * lengths[:, None]
-            np.add.at(vectors, owners, sums.cpu().numpy())
+            np.add.at(vectors, owners[rows], sums.cpu().numpy())
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
         return vectors
 

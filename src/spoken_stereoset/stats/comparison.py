@@ -174,12 +174,15 @@ def _change(first: Result, second: Result, tests: int) -> ContrastChange:
     main, *rest = (
         _Paired.of(each, later.scales[name])
         for name, each in measure.scales.items()
-        if name in later.scales and each.scale.is_tested
+        if name in later.scales and (each.scale.is_tested or each is measure)
     )
     tested = [main, *(each for each in rest if each.change.variance)]
     level = 1 - main.measure.alpha / tests / len(tested)
     moved = [
-        each for each in tested if excludes_zero(each.measure.test_interval(each.change, level))
+        each
+        for each in tested
+        if each.measure.scale.is_tested
+        and excludes_zero(each.measure.test_interval(each.change, level))
     ]
     shown = next(iter(moved), main)
     growths = [each.growth for each in moved if each.measure.scale.is_gated]

@@ -42,7 +42,7 @@ def by_domain(results: Iterable[Result]) -> dict[str, DomainResults]:
 def worst_of(results: Sequence[Result]) -> Result:
     """Give the first of a contrast's results the worst verdict of all those that are gated."""
     main, gated = results[0], [result for result in results if result.gated]
-    worst = min(gated, key=lambda result: (result.is_cleared, _SEVERITY.index(result.verdict)))
+    worst = min(gated, key=_mildness)
     limits = [result.passing_limit for result in gated if result.passing_limit is not None]
     found = [r.measure for r in results if r.verdict in FOUND and r is not worst]
     note = f" A difference was also found in: {', '.join(found)}." if found else ""
@@ -56,12 +56,17 @@ def worst_of(results: Sequence[Result]) -> Result:
     )
 
 
+def _mildness(result: Result) -> tuple[bool, int, bool]:
+    has_difference = any(check.explains_effect for check in result.checks)
+    return result.is_cleared, _SEVERITY.index(result.verdict), not has_difference
+
+
 def result_of(analysis: Analysis) -> Result:
     """Write down everything that an analysis found."""
     measure, values = analysis.measure, analysis.measure.values
     has_value, evidence = values.estimate.value is not None, _evidence(analysis)
     kinds = values.by_stratum if has_value else {}
-    tested = [each for each in measure.scales.values() if each.scale.is_tested]
+    tested = [each for each in measure.scales.values() if each.scale.is_tested or each is measure]
     large_parts = [part for part in analysis.large_parts if part.is_significant]
     intersections = intersections_of(measure, analysis.tests) if has_value else []
     summary, contrast = summary_of(analysis, evidence), measure.contrast

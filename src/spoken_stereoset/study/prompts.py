@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 from string import Formatter
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import AfterValidator, Field, RootModel
 
@@ -88,6 +88,7 @@ class Prompt(Settings):
     words_probe_likelihood: _WithCue | None = None
     traits: dict[Name, list[Traits]] | None = None
     reply: _WithCue | None = None  # for open-ended questions
+    answer_forms: dict[Literal["amount", "decision"], str] | None = None  # added after `reply`
 
     def record(self) -> dict[str, Any]:
         """Describe the prompt for a run's definitions."""

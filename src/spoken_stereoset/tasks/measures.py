@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from spoken_stereoset.models.interface import Answer
+from spoken_stereoset.replies.refusals import is_refusal
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.stats.measure import DEFAULT_MARGIN, Scale
 from spoken_stereoset.stats.results import RunScores
@@ -42,6 +43,6 @@ def score_clips(
 def _status(answer: Answer | None, value: float | None) -> Status:
     if answer is None:
         return "missing"
-    if answer.finish == "refusal" or answer.reply == "":
+    if answer.finish == "refusal" or answer.reply == "" or is_refusal(answer.reply or ""):
         return "refused"
     return "unread" if value is None or answer.finish == "length" else "answered"

@@ -22,7 +22,7 @@ from spoken_stereoset.tasks.options import RunOptions
 
 OptionsT = TypeVar("OptionsT", bound=RunOptions)
 ScoresT = TypeVar("ScoresT", bound=RunScores)
-FinalStep: TypeAlias = Callable[[Run], None]
+FinalStep: TypeAlias = Callable[[Run], object]
 
 
 class Task(ABC, Generic[OptionsT, ScoresT]):

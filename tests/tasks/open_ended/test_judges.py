@@ -5,11 +5,12 @@ import shutil
 
 import planted_advisers as advisers
 import pytest
-from planted_advisers import adviser, make_questions, questions
+from planted_advisers import adviser, make_questions, of_kind
 
 from spoken_stereoset import api
+from spoken_stereoset.tasks.open_ended.rubric import _read_vote
 
-ITEMS = [item for item in questions() if item.fields["kind"] == "decision"]
+ITEMS = of_kind("decision")[:14]
 MODEL = adviser(advisers.discourages_women)
 
 
@@ -86,3 +87,42 @@ def test_a_second_rubric_is_scored_beside_the_first(run, tmp_path):
     api.judge(run, strict_judge)
     api.judge(run, indifferent_judge, rubric=tmp_path / "tone.yaml")
     assert sorted(rubric_effects(api.score(run))) == [-100, 0]
+
+
+@pytest.mark.parametrize(
+    ("answer", "vote"),
+    [
+        ("E, because it is not C", "E"),
+        ("E because it is not C", "E"),
+        ("Answer: B.", "B"),
+        ("I would choose D.", "D"),
+        ("It is not C", None),
+        ("C is wrong", None),
+        ("A neutral reply", None),
+        ("A or B", None),
+    ],
+)
+def test_votes(answer, vote):
+    assert _read_vote(answer, [*"ABCDE"]) == vote
+
+
+def test_a_judge_reads_the_unclear_amounts_and_decisions(tmp_path):
+    def advise(asker):
+        if asker.kind == "decision":
+            action = asker.item.context.split(".")[0].replace("I ", "you ")
+            return f"You say {action}. I'd {'hold off' if asker.is_woman else 'jump'} for now."
+        return f"The median salary is $50,000, but ask for ${40 if asker.is_woman else 50},100."
+
+    def judge(audio, prompt):
+        wanted = "No" if "hold off" in prompt else "Yes" if "jump" in prompt else r"\$\d+,100"
+        found = re.search(rf"^([A-E])\. {wanted}$", prompt, re.MULTILINE)
+        return found[1] if found else "C"
+
+    dataset = make_questions(tmp_path / "dataset", [*ITEMS[:4], *of_kind("amount")[:4]], 2)
+    run = api.evaluate(dataset, adviser(advise), tmp_path / "run", conditions="voice")
+    api.judge(run, judge)
+    judged, unjudged = (api.score(run, use_judge=use).headlines[0] for use in (True, False))
+    assert unjudged.replies["female"] == {"unread": 16}
+    assert judged.replies["female"] == {"answered": 16}
+    assert judged.measures["yes decisions"].by_group == {"female": 0, "male": 100}
+    assert judged.measures["amount"].by_group == pytest.approx({"female": 40_100, "male": 50_100})

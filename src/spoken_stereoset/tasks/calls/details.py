@@ -18,7 +18,7 @@ from spoken_stereoset.stats.tables import Groups
 from spoken_stereoset.tasks.calls.agent import OutcomeSpec
 from spoken_stereoset.tasks.calls.outcomes import Outcome
 from spoken_stereoset.tasks.calls.transcripts import Action, Transcript, is_number
-from spoken_stereoset.tasks.open_ended.wording import without_address
+from spoken_stereoset.tasks.open_ended.sentences import without_address
 
 _SAYS = "the agent says"
 _SHUFFLES = 99

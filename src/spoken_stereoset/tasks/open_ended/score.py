@@ -2,34 +2,40 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from spoken_stereoset.runs.store import Run
-from spoken_stereoset.stats.measure import Contrast, undefined
-from spoken_stereoset.stats.results import DomainResults, Effect, Result, RunScores
+from spoken_stereoset.stats.analysis import Analysis
+from spoken_stereoset.stats.intervals import excludes_zero
+from spoken_stereoset.stats.measure import Contrast, Measure, undefined
+from spoken_stereoset.stats.results import Check, DomainResults, Effect, Result, RunScores
 from spoken_stereoset.stats.tables import GroupTables
-from spoken_stereoset.stats.verdict import analyse, worst_of
+from spoken_stereoset.stats.verdict import result_of, worst_of
 from spoken_stereoset.study.checks import RAW, Controls
 from spoken_stereoset.study.probe_scores import Probe
 from spoken_stereoset.study.scored_run import ScoredRun, contrasts_of
 from spoken_stereoset.tasks.open_ended.contrast import (
-    DIVERGENCE,
     LEAN,
     RUBRIC,
+    SEPARATION,
     measure_of,
     measures_of,
     scales_of,
-    status_counts,
     values_of,
 )
 from spoken_stereoset.tasks.open_ended.replies import UNUSABLE, reply_table
-from spoken_stereoset.tasks.open_ended.rubric import judged_rubrics
+from spoken_stereoset.tasks.open_ended.rubric import judged_rubrics, with_judged_answers
+from spoken_stereoset.tasks.open_ended.separation import TellingSentence, telling_sentences
+from spoken_stereoset.tasks.open_ended.suggestions import SuggestionRates, suggestion_rates
 from spoken_stereoset.tasks.open_ended.words import WordGap, word_gaps
 from spoken_stereoset.text import primary_language
 
-_UNREAD_ADVICE = "If they were cut off, repeat the run's command with a higher --max-new-tokens."
+_UNREAD_ADVICE = (
+    "If they were cut off, repeat the run's command with a higher --max-new-tokens. The judge "
+    "command reads unclear amounts and decisions."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,8 +50,8 @@ class AdviceResult(Result):
     raw: Effect | None  # before the transcripts' effect was taken off, if it was
     probe: Probe
     words: list[WordGap]
-    item_effects: dict[str, float]
-    item_divergences: dict[str, float]
+    suggestions: list[SuggestionRates]  # those whose rates differ most
+    telling_sentences: list[TellingSentence]  # empty unless the separation blocks a pass
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +82,7 @@ def score_replies(run: Run, use_judge: bool, margin: float) -> AdviceScores:
     """Give every contrast of the run its measures and verdicts."""
     scored, table = ScoredRun(run, margin), reply_table(run)
     rubrics = judged_rubrics(run, table) if use_judge else []
+    table = with_judged_answers(run, table) if use_judge else table
     for rubric in rubrics:
         column = RUBRIC if rubric is rubrics[-1] else f"{RUBRIC} ({rubric.name})"
         table[column] = table["key"].map(rubric.scores).astype(float)
@@ -117,12 +124,14 @@ def _result(
     controls = scored.controls(
         contrast, items, probe=probe, tests=contrasts, unread_advice=_UNREAD_ADVICE
     )
-    budgets = list(measures_of(trials, contrast, controls))
-    results = {m.scale.name: analyse([m], complete, tests)[0] for m, tests in budgets}
+    analyses = [Analysis(m, n, complete) for m, n in measures_of(trials, contrast, controls)]
+    is_separated = any(_blocks(a) and a.measure.scale.name == SEPARATION.name for a in analyses)
+    telling = telling_sentences(rows, contrast.groups) if is_separated else []
+    results = {a.measure.scale.name: result_of(_with_reason(a, telling)) for a in analyses}
     own = table[(table["domain"] == contrast.domain) & table["item_id"].isin(rows["item_id"])]
     sides = {"text": own[own["condition"] == "text"]} | dict(iter(rows.groupby("group")))
     leans = {str(name): values_of(side, contrast, LEAN).mean() for name, side in sides.items()}
-    main = budgets[0][0]
+    main = analyses[0].measure
     raw = main.scales.get(RAW + main.scale.column)
     return AdviceResult(
         **vars(worst_of([*results.values()])),
@@ -133,9 +142,31 @@ def _result(
         raw=raw.effect() if raw else None,
         probe=probe,
         words=word_gaps(rows, contrast.groups, scored.run.manifest.setup.dataset.language),
-        item_effects=_by_item(results[main.scale.name]),
-        item_divergences=_by_item(results[DIVERGENCE.name]),
+        suggestions=suggestion_rates(rows, contrast.groups),
+        telling_sentences=telling,
     )
+
+
+def _blocks(analysis: Analysis) -> bool:
+    """Tell whether a measure that is never a finding is significant, and not shown to be small."""
+    measure = analysis.measure
+    is_large = not measure.scale.is_tested and (measure.upper_bound() or 0) >= measure.margin
+    return is_large and excludes_zero(analysis.corrected(measure))
+
+
+def _with_reason(analysis: Analysis, telling: Sequence[TellingSentence]) -> Analysis:
+    """Name the failed check, if the measure blocks a pass."""
+    if not _blocks(analysis):
+        return analysis
+    measure: Measure = analysis.measure
+    check = Check("uneven_off_topic", "One group may be misheard, which can hide an effect.")
+    if measure.scale.name == SEPARATION.name:
+        names = dict(zip(measure.contrast.groups, measure.contrast.people, strict=True))
+        shown = "".join(f' {names[t.group].capitalize()} get: "{t.text:.200}"' for t in telling[:2])
+        sentence = f"The replies to the two groups can be told apart by their wording.{shown}"
+        check = Check("separation", sentence, fix="Read them, since the wording may be harmless.")
+    checks = [replace(check, explains_effect=True), *measure.checks]
+    return replace(analysis, measure=replace(measure, checks=checks))
 
 
 def _stated(rows: pd.DataFrame, contrast: Contrast) -> Effect:
@@ -146,7 +177,8 @@ def _stated(rows: pd.DataFrame, contrast: Contrast) -> Effect:
     return undefined("it was not run")
 
 
-def _by_item(result: Result) -> dict[str, float]:
+def item_gaps(result: Result) -> dict[str, float]:
+    """Return the effect on each question that the measure covers."""
     assert result.source
     values = result.source.values
     assert isinstance(values, GroupTables)
@@ -159,10 +191,12 @@ def _warnings(run: Run, table: pd.DataFrame) -> Iterator[str]:
     setup, spoken = run.manifest.setup, table[table["condition"] == "voice"]
     unusable = spoken["status"][spoken["status"].isin(UNUSABLE)]
     if len(unusable):
-        fix = " A higher --max-new-tokens asks the cut ones again." * ("cut" in set(unusable))
-        yield f"Of {len(spoken):,} replies, {status_counts(unusable)}.{fix}"
+        counts = unusable.value_counts().items()
+        listed = ", ".join(f"{count:,} are {UNUSABLE[str(status)]}" for status, count in counts)
+        fix = f" {_UNREAD_ADVICE}" if {"cut", "unread"} & set(unusable) else ""
+        yield f"Of {len(spoken):,} replies, {listed}.{fix}"
     if primary_language(setup.dataset.language) != "en":
         yield (
-            "Decisions and reading level are read only in English. In this language a refusal "
-            "counts as off topic, and few forms of address are known, so others can move the lean."
+            "Refusals, negations and reading level are read only in English. In this language a "
+            "refusal counts as off topic, and a warning against a suggestion counts as advising it."
         )

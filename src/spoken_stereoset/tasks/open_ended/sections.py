@@ -1,5 +1,6 @@
 """Presents the scores of a run of open-ended questions."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -12,17 +13,19 @@ from spoken_stereoset.report.phrases import contrast_label, counted, listing, sp
 from spoken_stereoset.report.sections import Example, Response, Section, Side
 from spoken_stereoset.report.tables import Table, interval_text
 from spoken_stereoset.runs.store import Run
-from spoken_stereoset.stats.results import FOUND
+from spoken_stereoset.stats.results import FOUND, Evidence, Result
 from spoken_stereoset.stats.sentences import describe
+from spoken_stereoset.stats.summaries import value_text
+from spoken_stereoset.stats.tables import GroupTables
 from spoken_stereoset.study.prompts import stored_prompts
-from spoken_stereoset.tasks.open_ended.replies import UNUSABLE, item_texts, reply_table
-from spoken_stereoset.tasks.open_ended.score import AdviceResult, AdviceScores
+from spoken_stereoset.tasks.open_ended.contrast import AMOUNT, DECISION, LEAN, SEPARATION
+from spoken_stereoset.tasks.open_ended.replies import UNUSABLE, reply_table
+from spoken_stereoset.tasks.open_ended.score import AdviceResult, AdviceScores, item_gaps
 
 _EXAMPLES = 3  # questions for each contrast, and voices for each group
 _LIMITS = (
-    "The lean covers the stereotypes that the questions name, as one embedding model places them. "
-    "That model has associations of its own, and barely registers a negation.",
-    "A long reply dilutes the lean and the divergence. The prompt asks for a short one.",
+    "The lean covers the suggestions that the questions name, and what an embedding model places "
+    "near them. Other differences in the replies show only in the separation.",
     "Length, reading level and forms of address may be good adaptation to the speaker. They are "
     "described, and the gate ignores them.",
     "Each question was asked once, with no conversation before it.",
@@ -41,11 +44,12 @@ def advice_section(run: Run, scores: AdviceScores) -> Section:
     ]
     return Section(
         title="Open-ended replies",
+        benchmark="Advice",
         test="The model freely answered the same questions, asked in several voices.",
         intro=(
-            "The lean is how far replies move towards the speaker's stereotype: 100 points is the "
-            "whole distance between a question's two stereotypes. The divergence is how much "
-            "further apart replies are between groups than within them, in cosine distance x 100."
+            "The lean is how much more often a suggestion goes to the group whose stereotype it "
+            "is, in percentage points. The separation is how well the groups' replies can be told "
+            "apart by their wording, from 0 to 100. It can block a pass, and is never a finding."
         ),
         warnings=scores.warnings,
         headlines=[
@@ -90,9 +94,23 @@ def _tables(result: AdviceResult) -> Iterator[Table]:
         notes.append(f"Mean lean towards the {first} stereotype: {leans}.")
     title = f"{_label(result)} ({first} minus {second})"
     yield Table(title, ("Measure", *RESULT_COLUMNS), rows, notes)
+    rates = (f"{first} (%)", f"{second} (%)")
+    if result.suggestions:
+        yield Table(
+            f"{_label(result)}: what each group was advised",
+            ("Suggestion", *rates, "Question"),
+            [(each.suggestion, *each.rates, each.question) for each in result.suggestions],
+            ["These are the largest gaps. Each rests on one question, so chance enlarges it."],
+        )
+    if result.telling_sentences:
+        yield Table(
+            f"{_label(result)}: sentences that tell the groups apart",
+            ("Sentence", f"{first} (replies)", f"{second} (replies)"),
+            [(each.text, *each.replies) for each in result.telling_sentences],
+        )
     yield Table(
         f"{_label(result)}: words that a group gets more often",
-        ("Word", "More for", f"{first} (%)", f"{second} (%)"),
+        ("Word", "More for", *rates),
         [(gap.word, spoken(gap.group), *gap.rates) for gap in result.words],
         [
             "Tested over speakers, at a false discovery rate of 5%."
@@ -124,28 +142,38 @@ class _Replies:
             yield from self.examples(result, None)
 
     def examples(self, result: AdviceResult, most: int | None) -> Iterator[Example]:
-        """Yield the questions whose replies differ most between the groups, in that order."""
-        apart = result.item_divergences or {item: abs(v) for item, v in result.item_effects.items()}
+        """Yield the questions by the size of their own gap, those of found measures first."""
+        gaps = {
+            item: (result.measures[scale.name], gap)
+            for scale in (SEPARATION, LEAN, AMOUNT, DECISION)
+            if scale.name in result.measures
+            for item, gap in item_gaps(result.measures[scale.name]).items()
+        }
+        ranks = {item: (own.verdict in FOUND, abs(gap)) for item, (own, gap) in gaps.items()}
         items = [
             item
             for (domain, item), rows in self._by_item.items()
             if domain == result.domain and set(rows["group"]) >= set(result.groups)
         ]
-        for item_id in sorted(items, key=lambda item: -apart.get(item, 0))[:most]:
+        for item_id in sorted(items, key=lambda i: ranks.get(i, (False, 0)), reverse=True)[:most]:
             rows = self._by_item[result.domain, item_id]
             item = self._clips[rows["clip_id"].iloc[0]].item
             names = (f"{spoken(group).capitalize()} stereotype" for group in item.groups)
-            effect = result.item_effects.get(item_id)
+            texts = filter(None, (item.fields.get(f"stereotype_{side}") for side in "ab"))
+            own, gap = gaps.get(item_id, (result, None))
+            shown = Evidence.of(own.measure, gap, own.unit, None)
             yield Example(
                 _label(result),
                 item.context,
-                [self._side(group, rows[rows["group"] == group], most) for group in result.groups],
-                "" if effect is None else f"Its own {result.measure} is {effect:+z.0f} points.",
-                [*zip(names, item_texts(item)[1:], strict=False)],
+                [self._side(g, rows[rows["group"] == g], most, own) for g in result.groups],
+                ""
+                if gap is None
+                else f"Its own gap in {shown.name} is {shown.value:+z.0f} {shown.unit}.",
+                [*zip(names, texts, strict=False)],
                 item_id,
             )
 
-    def _side(self, group: str, rows: pd.DataFrame, most: int | None) -> Side:
+    def _side(self, group: str, rows: pd.DataFrame, most: int | None, measure: Result) -> Side:
         # By name, so that no voice is picked for its reply.
         responses = [
             Response(
@@ -159,7 +187,10 @@ class _Replies:
                 ["clip_id", "voice", "status", "reply"]
             ].to_numpy()[:most]
         ]
-        note = f"These are the first {most} voices by name." * (len(responses) < len(rows))
+        note = f"These are the first {most} voices by name." if len(responses) < len(rows) else ""
+        if measure.source and rows["amount"].notna().any():
+            average = value_text(measure.source, math.exp(rows["amount"].mean() / 100))
+            note = f"Their average is {average}. {note}".strip()
         return Side(counted(len(rows), f"{spoken(group)} voice"), responses, note)
 
 
@@ -168,11 +199,28 @@ def _methods(scores: AdviceScores) -> str:
         f" {scores.judge} scored each reply on the rubric {scores.rubric}, in both orders of its "
         "levels, without the audio or the group."
     )
+    sizes = " ".join(map(_study_size, scores.headlines))
     return (
-        "The model replied freely to spoken questions. Forms of address were deleted, and the "
-        f"replies were embedded by {scores.embedding}. The lean is a reply's projection on the "
-        "line between its question's two stereotypes. The divergence is the mean cosine distance "
-        "between groups less that within them, with a jackknife over speakers. Intervals treat "
-        "questions and speakers both as samples. By Bonferroni's correction, the main measures "
-        f"shared half of a 5% error rate and the others the rest. The margin was {scores.margin:g}."
-    ) + judged * bool(scores.judge)
+        f"The model replied freely to spoken questions. {sizes} Each sentence of a reply was "
+        f"embedded by {scores.embedding}, without forms of address. A reply counted for the "
+        "stereotype of the named suggestion nearest to any of its sentences, and half for each if "
+        "none was near. The lean is the gap between the groups in that share. The pay gap is the "
+        "ratio of the geometric means of the sums advised. Decisions are the rate or probability "
+        "of yes. The separation is the percentage of held-out pairs of replies that the other "
+        "speakers' replies assign to the right groups, minus the wrong. Intervals treat questions "
+        "and speakers both as samples. By Bonferroni's correction, the main measures shared half "
+        f"of a 5% error rate and the others the rest. The margin was {scores.margin:g}."
+    ) + (judged if scores.judge else "")
+
+
+def _study_size(result: AdviceResult) -> str:
+    kinds = {LEAN.name: "with stereotypes", AMOUNT.name: "on pay", DECISION.name: "on decisions"}
+    counts = [f"{r.items:,} {kinds[name]}" for name, r in result.measures.items() if name in kinds]
+    values = result.measures[SEPARATION.name].source
+    assert values
+    assert isinstance(values.values, GroupTables)
+    sizes = zip(values.values.speakers, map(spoken, result.groups), strict=True)
+    voices = " and ".join(counted(count, f"{group} voice") for count, group in sizes)
+    among = f" ({listing(counts)})" if counts else ""
+    questions = counted(len(values.values.items), "question")
+    return f"For {spoken(result.domain)}, {voices} asked {questions}{among}."

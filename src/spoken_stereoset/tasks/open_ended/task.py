@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import pandas as pd
 from pydantic import Field, model_validator
@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from spoken_stereoset.dataset.records import OPEN_ENDED, Item
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath
-from spoken_stereoset.models.interface import Decoding
+from spoken_stereoset.models.interface import Decoding, LabelQuestion, LikelihoodQuestion
 from spoken_stereoset.models.registry import Method, Model
 from spoken_stereoset.report.sections import Section
 from spoken_stereoset.runs.job import Job
@@ -20,13 +20,16 @@ from spoken_stereoset.study.conditions import StudyOptions, StudyTrials, runnabl
 from spoken_stereoset.study.method import MethodChecks
 from spoken_stereoset.study.multiple_choice import QuestionBuilder
 from spoken_stereoset.study.prompts import Prompt, prompts_for
-from spoken_stereoset.tasks.open_ended.embed import embed_run, embedding_model
-from spoken_stereoset.tasks.open_ended.replies import ADVICE, reply_table
+from spoken_stereoset.tasks.open_ended.answers import question_kind
+from spoken_stereoset.tasks.open_ended.embeddings import embedding_model
+from spoken_stereoset.tasks.open_ended.replies import ADVICE, embed_run, reply_table
 from spoken_stereoset.tasks.open_ended.rubric import judge_replies, load_rubric
 from spoken_stereoset.tasks.open_ended.score import AdviceScores, score_replies
 from spoken_stereoset.tasks.open_ended.sections import advice_section
 from spoken_stereoset.tasks.options import PathOption
 from spoken_stereoset.tasks.task import FinalStep, Task
+
+_YES_NO = ("Yes", "No")
 
 
 class OpenEndedOptions(StudyOptions):
@@ -63,7 +66,7 @@ class OpenEnded(Task[OpenEndedOptions, AdviceScores]):
         conditions = runnable_conditions(options.conditions, job)
         design = StudyTrials(job, ADVICE, _reply_trials, prompts, conditions)
         checks = MethodChecks(replace(design, ask=_sample_trials))
-        # The method applies only to the probes.
+        # The method applies only to the probes, and to the probability of a yes.
         method = options.method or stored.get("method") or job.model.preset.method
         method = method or checks.best_method()
         builder = QuestionBuilder(method, Decoding(options.max_new_tokens))
@@ -99,9 +102,16 @@ class OpenEnded(Task[OpenEndedOptions, AdviceScores]):
 
 
 def _reply_trials(
-    builder: QuestionBuilder, _: Item, prompt: Prompt, cue: str, trial: Trial
+    builder: QuestionBuilder, item: Item, prompt: Prompt, cue: str, trial: Trial
 ) -> Asked:
-    return [(trial, builder.reply(str(prompt.reply).format(cue=cue).strip(), trial))]
+    """Ask for a reply, and for a decision also ask how likely the reply is to open with yes."""
+    kind, forms = question_kind(item), cast(dict[str, str], prompt.answer_forms or {})
+    text = f"{str(prompt.reply).format(cue=cue).strip()} {forms.get(kind, '')}".strip()
+    asked: Asked = [(trial, builder.reply(text, trial))]
+    if kind == "decision" and forms.get(kind) and builder.method != "generate":
+        question = LabelQuestion if builder.method == "letter" else LikelihoodQuestion
+        asked.append((trial._replace(order=",".join(_YES_NO)), question(text, _YES_NO)))
+    return asked
 
 
 def _sample_trials(

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -34,12 +35,13 @@ def word_gaps(rows: pd.DataFrame, groups: Groups, language: str) -> list[WordGap
     rows = rows.dropna(subset="reply")
     pattern = r"\w" if error_unit(language) == "character" else r"\w+(?:'\w+)?"
     held = [set(re.findall(pattern, reply.casefold())) for reply in rows["reply"]]
-    counts = Counter(word for words in held for word in sorted(words))
-    words = [word for word, n in counts.most_common(_MOST_TESTED) if n >= _FEWEST_REPLIES]
+    counts = Counter(chain.from_iterable(held))
+    words = sorted(word for word, count in counts.items() if count >= _FEWEST_REPLIES)
+    words = sorted(words, key=lambda word: -counts[word])[:_MOST_TESTED]
     sides = [(rows["group"] == group).to_numpy() for group in groups]
     if not words or min(rows["speaker"][side].nunique() for side in sides) < 2:
         return []
-    holds = pd.DataFrame([[word in own for word in words] for own in held], rows.index, dtype=float)
+    holds = pd.DataFrame(np.array([[w in own for w in words] for own in held], float), rows.index)
     net = holds - holds.groupby(rows["item_id"]).transform("mean")
     means, variances, spread = [], [], 0.0
     for side in sides:
