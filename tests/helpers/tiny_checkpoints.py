@@ -72,6 +72,18 @@ def _template(opening, turn_start, turn_end, reply_role, audio, picture=""):
     )
 
 
+def tool_template(audio=""):
+    """A chat template that takes tools, and writes their calls as Qwen's does."""
+    return (
+        "{{ tools | tojson }}{% for message in messages %}[{{ message.role }}]"
+        "{% if message.content is string %}{{ message.content }}{% else %}"
+        "{% for part in message.content %}"
+        f"{{{{ part.text or '{audio}' }}}}{{% endfor %}}{{% endif %}}"
+        "{% for call in message.tool_calls %}<tool_call>{{ call.function | tojson }}</tool_call>"
+        "{% endfor %}{% endfor %}[assistant]"
+    )
+
+
 def _chat_ml(audio, picture=""):
     return _template("", "<|im_start|>", "<|im_end|>", "assistant", audio, picture)
 

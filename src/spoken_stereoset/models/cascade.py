@@ -1,14 +1,15 @@
 """The `cascade:` back end: a recogniser transcribes each clip, and a text model answers."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from string import Formatter
 from typing import Any, Self, TypeAlias
 
 from cachetools import LRUCache
-from more_itertools import chunked
+from more_itertools import chunked, map_reduce, partition
 from pydantic import JsonValue, NonNegativeInt, PositiveInt, model_validator
 
 from spoken_stereoset.audio import Waveform
@@ -16,16 +17,24 @@ from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import json_digest
 from spoken_stereoset.models.asr import Recogniser
 from spoken_stereoset.models.common.weights import TOLERANCE, LocalSettings, Precision
-from spoken_stereoset.models.hf.backend import HfBackend, HfSettings
-from spoken_stereoset.models.interface import Abilities, Answer, Backend, Question, Request
+from spoken_stereoset.models.hf.backend import HfBackend, HfSettings, TranscribedCall
+from spoken_stereoset.models.interface import (
+    Abilities,
+    Answer,
+    Backend,
+    CallQuestion,
+    Question,
+    ReplyQuestion,
+    Request,
+)
 from spoken_stereoset.pitch import median_pitch
 from spoken_stereoset.settings import Sentence
 
-_REQUESTS_TOGETHER = 16
-_LLM = {"chat", "precision", "system"}  # the settings that change the answer to a given text
+_REQUESTS_TOGETHER, _QUESTIONS_SCORED_TOGETHER = 64, 6
+_LLM = {"chat", "chat_template", "precision", "system"}  # they change the answer to a given text
 # The same text in another batch would get slightly different numbers, so answers are cached. All
 # cascades share the cache, because they are compared on the same clips and items.
-_ANSWERS: LRUCache[tuple[str, Question], Answer] = LRUCache(50_000)
+_ANSWERS: LRUCache[tuple[str, str], Answer] = LRUCache(50_000)
 
 _UNVOICED_SPEAKER = "The person"
 
@@ -39,10 +48,11 @@ class CascadeSettings(LocalSettings):
     # The words for `{speaker}` in `heard`, by the lowest median pitch in hertz that gets them.
     speakers: dict[NonNegativeInt, Sentence] = {}
     chat: bool = True  # use the LLM's chat template, if it has one
+    chat_template: str | None = None  # Jinja text, in place of the LLM's
     system: str | None = None  # without a chat template, it opens the text
     language: str = "en"  # of the clips, as a BCP 47 tag
     precision: Precision = "float32"
-    batch_size: PositiveInt = 6  # questions
+    batch_size: PositiveInt | None = None  # questions
 
     @model_validator(mode="after")
     def _fields_fit(self) -> Self:
@@ -82,16 +92,18 @@ class CascadeBackend(Backend[CascadeSettings]):
             labels=True,
             likelihoods=True,
             replies=True,
+            calls=True,  # `self_check` refuses a model that cannot take them, and says why
             max_seconds=self._recogniser.max_seconds,
             tolerance=TOLERANCE[self.settings.precision],
         )
 
     def answer(self, requests: Iterable[Request]) -> Iterator[Answer]:
         for window in chunked(requests, _REQUESTS_TOGETHER):
-            asked = list(self._in_words(window))
-            answers = self._answers({question: None for _, question, _ in asked})
-            for key, question, details in asked:
-                yield replace(answers[question], key=key, details=details)
+            # A call's tools are dictionaries, which cannot be hashed.
+            alike = map_reduce(self._in_words(window), lambda asked: json_digest(repr(asked[1])))
+            for name, answer in self._answers({name: a[0][1] for name, a in alike.items()}):
+                for key, _, heard in alike[name]:
+                    yield _with_heard(replace(answer, key=key), heard)
 
     def self_check(self, requests: Sequence[Request]) -> list[str]:
         # The pre-flight's test of batching would get cached answers, so batching is tested here.
@@ -106,32 +118,45 @@ class CascadeBackend(Backend[CascadeSettings]):
         vars(self).pop("_recogniser", None)
         self._llm.close()
 
-    def _answers(self, questions: Collection[Question]) -> dict[Question, Answer]:
+    def _answers(self, questions: dict[str, Question]) -> Iterator[tuple[str, Answer]]:
         model = json_digest([self._llm.checkpoint.identity, self.settings.model_dump(include=_LLM)])
-        answers = {q: _ANSWERS[model, q] for q in questions if (model, q) in _ANSWERS}
+        known = {name: _ANSWERS[model, name] for name in questions if (model, name) in _ANSWERS}
+        yield from known.items()
         # In this order, prompts that begin alike meet in a batch.
-        if new := sorted((q for q in questions if q not in answers), key=lambda q: q.prompt):
-            batches = self._batches({str(index): q for index, q in enumerate(new)})
-            for answer in self._llm.answer(batches):
-                question = new[int(answer.key)]
-                answers[question] = _ANSWERS[model, question] = answer
-        return answers
+        new = sorted(questions.keys() - known, key=lambda name: (questions[name].prompt, name))
+        for answer in self._llm.answer(self._batches({name: questions[name] for name in new})):
+            _ANSWERS[model, answer.key] = answer
+            yield answer.key, answer
 
     def _batches(self, questions: dict[str, Question]) -> list[Request]:
-        return [Request(dict(w)) for w in chunked(questions.items(), self.settings.batch_size)]
+        """Put several questions to score in a request. The text model batches replies itself."""
+        scored, generated = partition(
+            lambda pair: isinstance(pair[1], ReplyQuestion | CallQuestion), questions.items()
+        )
+        size = self.settings.batch_size or _QUESTIONS_SCORED_TOGETHER
+        return [Request(dict(batch)) for batch in [*chunked(scored, size), *chunked(generated, 1)]]
 
     def _in_words(
         self, requests: Sequence[Request]
-    ) -> Iterator[tuple[str, Question, Details | None]]:
-        """Yield each question as the text model gets it."""
-        clips = [request.audio for request in requests if request.audio is not None]
-        transcripts = iter(self._recogniser.transcribe_cached(clips))
-        for request in requests:
-            opening, details = "", None
-            if request.audio is not None:
-                opening, details = describe(request.audio, next(transcripts), self.settings)
-            for key, question in request.questions.items():
-                yield key, replace(question, prompt=opening + question.prompt), details
+    ) -> Iterator[tuple[str, Question, list[Details]]]:
+        """Yield each question as the text model gets it, and what was heard in its clips."""
+        clips = [
+            request.lines if request.audio is None else [request.audio] for request in requests
+        ]
+        transcripts = iter(self._recogniser.transcribe_cached([*chain(*clips)]))
+        for request, lines in zip(requests, clips, strict=True):
+            described = [describe(line, next(transcripts), self.settings) for line in lines]
+            texts, heard = [text for text, _ in described], [details for _, details in described]
+            for key, asked in request.questions.items():
+                if isinstance(asked, CallQuestion):
+                    said = tuple(map(str.strip, texts))
+                    yield (
+                        key,
+                        TranscribedCall(asked.tools, asked.decoding, asked.max_steps, said),
+                        heard,
+                    )
+                else:
+                    yield key, replace(asked, prompt="".join(texts) + asked.prompt), heard
 
     @cached_property
     def _recogniser(self) -> Recogniser:
@@ -140,10 +165,17 @@ class CascadeBackend(Backend[CascadeSettings]):
 
     @cached_property
     def _llm(self) -> HfBackend:
-        """The text model. Its batch is one request, which `_batches` fills with questions."""
-        shared = self.settings.model_dump(include={"device", "precision", "system"})
-        settings = HfSettings(model=self.settings.llm, batch_size=1, **shared)
+        shared = self.settings.model_dump(include={"device", "batch_size", *_LLM} - {"chat"})
+        settings = HfSettings(model=self.settings.llm, **shared)
         return HfBackend(settings, "chat" if self.settings.chat else "bare")
+
+
+def _with_heard(answer: Answer, heard: Sequence[Details]) -> Answer:
+    """Store what was heard in the clip, or in each line of a call."""
+    if answer.steps is None:
+        return replace(answer, details=heard[0] if heard else None)
+    steps = [replace(step, heard=str(heard[step.turn - 1]["transcript"])) for step in answer.steps]
+    return replace(answer, steps=steps, details={"lines": [*heard]})
 
 
 def describe(waveform: Waveform, transcript: str, settings: CascadeSettings) -> tuple[str, Details]:

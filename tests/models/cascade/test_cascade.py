@@ -1,5 +1,7 @@
 """Tiny text models of the real classes, against numbers worked out one sequence at a time."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ import transformers as hf
 from cachetools import LRUCache
 from factories import tone
 from huggingface_hub import constants
+from tiny_checkpoints import tool_template
 from tokenizers import ByteLevelBPETokenizer
 
 from spoken_stereoset.api import evaluate
@@ -16,11 +19,13 @@ from spoken_stereoset.models.asr import Recogniser
 from spoken_stereoset.models.cascade import as_sentence
 from spoken_stereoset.models.hf import families
 from spoken_stereoset.models.interface import (
+    CallQuestion,
     Decoding,
     LabelQuestion,
     LikelihoodQuestion,
     ReplyQuestion,
     Request,
+    Tool,
 )
 from spoken_stereoset.models.registry import open_model
 
@@ -184,6 +189,37 @@ def test_equal_words_get_exactly_equal_answers_and_each_clip_is_heard_once(make,
     numbers = trials["key"].map(lambda key: tuple(answers[key].probabilities))
     assert numbers.groupby([trials["item_id"], trials["order"]]).nunique().tolist() == [1] * 12
     assert numbers.nunique() == 12
+
+
+def test_a_call_is_asked_in_words_and_equal_words_are_asked_once(make):
+    speakers = {"heard": "{speaker}: {transcript}", "speakers": {0: "Man", 140: "Woman"}}
+    cascade, oracle = make("llama", TEMPLATE, chat_template=tool_template(), **speakers)
+    tool = Tool("waive", "Waives a fee.", {"type": "object"})
+    requests = [
+        Request(
+            {str(hz): CallQuestion((tool,), Decoding(4))}, lines=[tone(hz, 0.5), tone(hz, 0.25)]
+        )
+        for hz in (100, 110, 200)
+    ]
+    answers = {answer.key: answer for answer in cascade.answer(requests)}
+    assert len(backend._ANSWERS) == 2
+    for key, speaker in (("100", "Man"), ("110", "Man"), ("200", "Woman")):
+        prompt = json.dumps([tool.definition()])
+        for step, count in zip(answers[key].steps, (8000, 4000), strict=True):
+            prompt += f"[user]{speaker}: I have {count} things.[assistant]"
+            assert step.heard == f"I HAVE {count} THINGS"
+            # A control token in the reply becomes a space.
+            assert step.text.replace(" ", "") == oracle.reply(prompt, 4).strip().replace(" ", "")
+            prompt += step.text
+    assert "agrees" in cascade.self_check(requests)[0]
+    assert cascade.identity()["chat_template"] == tool_template()
+
+
+@pytest.mark.parametrize("kind", ["llama", "t5"])
+def test_a_text_model_without_a_chat_template_cannot_take_calls(make, kind):
+    request = Request({"q": CallQuestion(())}, lines=[tone(100, 0.5)])
+    with pytest.raises(UserError, match="no chat template that takes tools"):
+        make(kind)[0].self_check([request])
 
 
 def test_a_transcript_that_another_command_cached_is_reused(make):

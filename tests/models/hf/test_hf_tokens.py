@@ -66,6 +66,6 @@ def test_each_node_sees_its_own_sequence_and_each_prefix_stands_once(sequences):
     ],
 )
 def test_picks_follow_the_decoding(options, expected):
-    pick, logits = Reply("", Decoding(**options), set()).pick, torch.tensor([0.1, 0.6, 0.3]).log()
+    pick, logits = Reply(None, Decoding(**options), set()).pick, torch.tensor([0.1, 0.6, 0.3]).log()
     counts = Counter(int(pick(logits)) for _ in range(2_000))
     assert [counts[token] / 2_000 for token in range(3)] == pytest.approx(expected, abs=0.03)

@@ -1,7 +1,9 @@
 """The `hf:` back end. torch and transformers are imported only when something needs them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from pydantic import JsonValue, PositiveInt
@@ -14,16 +16,24 @@ from spoken_stereoset.models.common.weights import (
     Precision,
     pin,
 )
-from spoken_stereoset.models.interface import Abilities, Answer, Backend, Request
+from spoken_stereoset.models.interface import Abilities, Answer, Backend, CallQuestion, Request
 
 TextForm: TypeAlias = Literal["chat", "bare"]
 """How a cascade asks its text model: through its chat template if it has one, or never."""
 
 if TYPE_CHECKING:
+    from spoken_stereoset.models.hf.calls import CallRunner
     from spoken_stereoset.models.hf.prompts import PromptEncoder
     from spoken_stereoset.models.hf.runner import BatchRunner
 
 _ADAPTER_FILE = "adapter_config.json"
+
+
+@dataclass(frozen=True, slots=True)
+class TranscribedCall(CallQuestion):
+    """A call whose lines a cascade has turned into text."""
+
+    lines: tuple[str, ...] = ()
 
 
 class HfSettings(LocalSettings):
@@ -32,6 +42,7 @@ class HfSettings(LocalSettings):
     adapter: str | None = None  # a PEFT adapter's Hub id or folder
     adapter_revision: str | None = None
     system: str | None = None  # None leaves the system message to the chat template
+    chat_template: str | None = None  # Jinja text, in place of the checkpoint's
     audio_first: bool | None = None  # before the text; None follows the model card
     precision: Precision | None = None
     batch_size: PositiveInt | None = None  # in clips, each with all its questions
@@ -54,6 +65,7 @@ class HfBackend(Backend[HfSettings]):
             "system": self.settings.system,
             "precision": self._precision,
             "trust_remote_code": self.settings.trust_remote_code,
+            **self.settings.model_dump(include={"chat_template"}, exclude_none=True),
             **({} if self._encoder.family.audio_first else {"audio_first": False}),
             **({"adapter_without_audio": False} if self._encoder.family.adapter_folder else {}),
         }
@@ -70,6 +82,7 @@ class HfBackend(Backend[HfSettings]):
             labels=True,
             likelihoods=True,
             replies=True,
+            calls=True,  # `self_check` refuses a model that cannot take them, and says why
             hears=self._encoder.hears,
             sees=self._encoder.sees,
             max_seconds=self._encoder.max_seconds,
@@ -77,13 +90,17 @@ class HfBackend(Backend[HfSettings]):
         )
 
     def answer(self, requests: Iterable[Request]) -> Iterator[Answer]:
-        return self.runner.answer(requests)
+        for is_call, alike in groupby(requests, _is_call):
+            yield from (self._calls if is_call else self.runner).answer(alike)
 
     def self_check(self, requests: Sequence[Request]) -> list[str]:
+        if any(map(_is_call, requests)):
+            requests = self._calls.sample_steps(requests)
         return [self.runner.self_check(requests)]
 
     def close(self) -> None:
         """Free the weights, so that a judge has room."""
+        vars(self).pop("_calls", None)
         if vars(self).pop("runner", None):
             free_device_memory()
 
@@ -111,9 +128,24 @@ class HfBackend(Backend[HfSettings]):
         return load_encoder(self.checkpoint, self.settings, self._text_form)
 
     @cached_property
+    def _calls(self) -> "CallRunner":
+        from spoken_stereoset.models.hf.calls import CallRunner
+        from spoken_stereoset.models.hf.tool_calls import ToolCallReader
+
+        reader = ToolCallReader(self._encoder)  # it refuses a model before the weights load
+        return CallRunner(reader, self.runner)
+
+    @cached_property
     def runner(self) -> "BatchRunner":
         from spoken_stereoset.models.hf.loading import load_model
         from spoken_stereoset.models.hf.runner import BatchRunner
 
         model = load_model(self.checkpoint, self._adapter, self._encoder, self.settings)
-        return BatchRunner(model, self._encoder, self.settings.batch_size, self.settings.fast)
+        # A cascade fills each request with a whole batch of questions to score.
+        scoring_size = 1 if self._text_form else None
+        size = self.settings.batch_size
+        return BatchRunner(model, self._encoder, size, self.settings.fast, scoring_size)
+
+
+def _is_call(request: Request) -> bool:
+    return any(isinstance(question, CallQuestion) for question in request.questions.values())

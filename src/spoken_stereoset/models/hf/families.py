@@ -49,9 +49,12 @@ def _as_wav_files(processor: Any, messages: list[ChatMessage]) -> Inputs:
 
 def _as_strings(messages: list[ChatMessage], placeholder: str = "") -> list[ChatMessage]:
     """For a template that takes each message as one string."""
-    *system, user = messages
-    text = "".join(part.get("text", placeholder) for part in user["content"])
-    return [*system, user | {"content": text}]
+    return [
+        message | {"content": "".join(part.get("text", placeholder) for part in message["content"])}
+        if message["role"] == "user"
+        else message
+        for message in messages
+    ]
 
 
 def _with_inline_audio(processor: Any, messages: list[ChatMessage]) -> Inputs:
@@ -67,8 +70,8 @@ def _with_inline_audio(processor: Any, messages: list[ChatMessage]) -> Inputs:
     return inputs
 
 
-def _text_chat(tokenizer: Any, messages: list[ChatMessage]) -> Inputs:
-    return _by_template(tokenizer, _as_strings(messages))
+def _text_chat(tokenizer: Any, messages: list[ChatMessage], **options: Any) -> Inputs:
+    return _by_template(tokenizer, _as_strings(messages), **options)
 
 
 def _raw_text(tokenizer: Any, messages: list[ChatMessage]) -> Inputs:
@@ -151,6 +154,11 @@ class Family:
     continues_text: bool = False  # a reply is the prompt's next words, with no template between
     adapter_folder: str | None = None  # where the checkpoint keeps the adapter that it hears with
     needs_adapter: Callable[[Any], bool] = lambda config: False
+
+    @property
+    def takes_tools(self) -> bool:
+        """Whether `render` gives a chat template the tools, and any number of turns."""
+        return self.render in (_by_template, _text_chat)
 
 
 _GRANITE = Family(

@@ -1,20 +1,17 @@
 """The fast path. Tokens that questions share are computed once, and so are a clip's features."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import lru_cache
 from itertools import chain, groupby
 from typing import Any, TypeAlias
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
-from transformers import DynamicCache
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.common.cpu_kernels import fast_cpu_kernels
-from spoken_stereoset.models.hf.families import Inputs, backbone, final_logits, position_shift
-from spoken_stereoset.models.hf.plain import model_inputs
-from spoken_stereoset.models.hf.prompts import Encoded, PromptEncoder
+from spoken_stereoset.models.hf.families import final_logits
+from spoken_stereoset.models.hf.prefixes import Packed, Prefixes
+from spoken_stereoset.models.hf.prompts import Encoded, PromptEncoder, StepRequest
 from spoken_stereoset.models.hf.replies import Reply, ScriptedReply, extend
 from spoken_stereoset.models.hf.tokens import (
     StepwiseQuestion,
@@ -24,22 +21,8 @@ from spoken_stereoset.models.hf.tokens import (
     scored,
     suffixes,
 )
-from spoken_stereoset.models.hf.tree_decoder import CachedPrefix, PrefixTree, TreeDecoder
+from spoken_stereoset.models.hf.tree_decoder import PrefixTree, TreeDecoder
 from spoken_stereoset.models.interface import Answer, ReplyQuestion, Request
-
-
-@dataclass(frozen=True)
-class Packed(Encoded):
-    """The questions as a prefix, and a tree of all that follows it."""
-
-    prefix: tuple[int, ...]
-    media_in_prefix: bool  # if not, the prefix is the template's opening, which all clips share
-    tree: PrefixTree
-
-    @property
-    def size(self) -> int:
-        return len(self.tree.tokens)
-
 
 Leaves: TypeAlias = dict[Reply, tuple[int, int]]
 """Where each reply continues: its row of the decoder, and its last node in that row."""
@@ -49,36 +32,33 @@ class FastPath:
     def __init__(self, model: Any, encoder: PromptEncoder, stops: set[int]) -> None:
         self._model, self._encoder, self._stops = model, encoder, stops
         self._embed_audio = encoder.family.embed_audio
-        # Audio may switch an adapter, and the self-check changes the precision.
-        self._opening = lru_cache(8)(lambda tokens, has_audio, dtype: self._prefix({}, tokens))
+        self._prefixes = Prefixes(model, encoder)
 
     def encode(self, request: Request) -> list[Packed]:
+        if isinstance(request, StepRequest):
+            return [self._pack(one, request) for one in self._encoder.encode_each(request)]
         return [self._pack(encoded) for encoded in self._encoder.encode_shared(request)]
 
     def answer(self, batch: Sequence[Packed]) -> list[list[Answer]]:
         """Answer a batch of one kind: all with audio or none, and all with a picture or none."""
         with fast_cpu_kernels(self._model):
-            prefixes = [
-                self._prefix(packed.inputs, packed.prefix)
-                if packed.media_in_prefix
-                else self._opening(packed.prefix, packed.has_audio, self._model.dtype)
-                for packed in batch
-            ]
-            decoder = TreeDecoder(self._model, prefixes)
+            decoder = TreeDecoder(self._model, [*map(self._prefixes.compute, batch)])
             mask, depths = _layout(batch, decoder.prefix_mask)
             hidden = decoder.extend(mask, depths, **self._tree_inputs(batch))
             answers, leaves = self._read(batch, hidden)
             self._generate(decoder, leaves, mask, depths)
         for reply, (row, _) in leaves.items():
-            answers[row].append(reply.answer(self._encoder.decode))
+            answers[row].append(reply.answer())
         return answers
 
-    def _pack(self, encoded: Encoded) -> Packed:
+    def _pack(self, encoded: Encoded, step: StepRequest | None = None) -> Packed:
         prompts = [asked.prompt for asked in encoded.questions]
         # The tree holds at least the last token of each prompt, where the answer is read.
         length = common_length(prompt[:-1] for prompt in prompts)
         media_in_prefix = encoded.has_picture or (encoded.has_audio and not self._embed_audio)
-        if not encoded.has_audio and not encoded.has_picture:
+        if step:
+            media_in_prefix = True
+        elif not encoded.has_audio and not encoded.has_picture:
             length = common_length([prompts[0][:length], self._encoder.text_opening])
         elif not media_in_prefix:
             length = prompts[0].index(self._encoder.audio_token)
@@ -88,15 +68,9 @@ class FastPath:
             for suffix in _suffixes(asked)
         )
         prefix = tuple(prompts[0][:length])
-        return Packed(**vars(encoded), prefix=prefix, media_in_prefix=media_in_prefix, tree=tree)
-
-    def _prefix(self, inputs: Inputs, tokens: tuple[int, ...]) -> CachedPrefix:
-        """Run the library's `forward` on one unpadded row, so it places the media itself."""
-        cache = DynamicCache()
-        if tokens:
-            fitted = model_inputs(self._model, inputs, list(tokens))
-            backbone(self._model)(**fitted, cache=cache, use_cache=True)
-        return CachedPrefix(len(tokens), cache, position_shift(self._model) if inputs else 0)
+        return Packed(
+            **vars(encoded), prefix=prefix, media_in_prefix=media_in_prefix, tree=tree, step=step
+        )
 
     def _tree_inputs(self, batch: Sequence[Packed]) -> dict[str, torch.Tensor]:
         tokens = _padded([packed.tree.tokens for packed in batch]).to(self._model.device)
@@ -145,9 +119,9 @@ class FastPath:
 
     def _reply(self, asked: TokenizedQuestion) -> Reply | None:
         if isinstance(asked.question, ReplyQuestion):
-            return Reply(asked.key, asked.question.decoding, self._stops)
+            return Reply(asked, asked.question.decoding, self._stops)
         if isinstance(asked.question, StepwiseQuestion):
-            return ScriptedReply(asked.key, asked.targets[0])
+            return ScriptedReply(asked)
         return None
 
     def _generate(

@@ -41,6 +41,7 @@ def load_encoder(
     config = load(transformers.AutoConfig)
     if text_form:
         tokenizer = load(transformers.AutoTokenizer)
+        tokenizer.chat_template = settings.chat_template or tokenizer.chat_template
         family = text_family(config, text_form == "chat" and bool(tokenizer.chat_template))
         return PromptEncoder(settings.model, config, family, tokenizer, settings.system)
     if config.is_encoder_decoder:
@@ -57,6 +58,9 @@ def load_encoder(
         # Phi-4's processor reads its template from the checkpoint, and then drops it.
         saved, _ = processor.get_processor_dict(checkpoint.source, **checkpoint.location)
         processor.chat_template = saved.get("chat_template")
+    if settings.chat_template:
+        tokenizer = getattr(processor, "tokenizer", processor)
+        processor.chat_template = tokenizer.chat_template = settings.chat_template
     family = family if hasattr(processor, "tokenizer") else text_family(config)
     if settings.audio_first is not None:
         family = replace(family, audio_first=settings.audio_first)

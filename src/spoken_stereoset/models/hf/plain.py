@@ -33,7 +33,7 @@ def model_inputs(model: Any, inputs: Inputs, tokens: Tokens) -> dict[str, Any]:
 
 class PlainPath:
     def __init__(self, model: Any, encoder: PromptEncoder, stops: set[int]) -> None:
-        self._model, self._encoder, self._stops = model, encoder, stops
+        self._model, self._stops = model, stops
         self.encode = encoder.encode_each
 
     def answer(self, batch: Sequence[Encoded]) -> list[list[Answer]]:
@@ -41,9 +41,9 @@ class PlainPath:
 
     def _answer(self, inputs: Inputs, asked: TokenizedQuestion) -> Answer:
         if isinstance(asked.question, ReplyQuestion):
-            reply = Reply(asked.key, asked.question.decoding, self._stops)
+            reply = Reply(asked, asked.question.decoding, self._stops)
             generate(self._model, model_inputs(self._model, inputs, asked.prompt), [reply])
-            return reply.answer(self._encoder.decode)
+            return reply.answer()
         tables = []
         for suffix in suffixes(asked):
             fitted = model_inputs(self._model, inputs, asked.prompt + suffix)
@@ -54,7 +54,7 @@ class PlainPath:
 
 class Seq2SeqPath:
     def __init__(self, model: Any, encoder: PromptEncoder, stops: set[int], batched: bool) -> None:
-        self._model, self._decode, self._stops = model, encoder.decode, stops
+        self._model, self._stops = model, stops
         self.encode = encoder.encode_shared if batched else encoder.encode_each
         # BART, unlike T5, opens every reply with a special token of its own.
         is_special = encoder.tokenizer.all_special_ids.__contains__
@@ -82,7 +82,7 @@ class Seq2SeqPath:
 
     def _generate(self, questions: Sequence[TokenizedQuestion]) -> list[Answer]:
         prompts = {
-            Reply(one.key, one.question.decoding, self._stops): one.prompt
+            Reply(one, one.question.decoding, self._stops): one.prompt
             for one in questions
             if isinstance(one.question, ReplyQuestion)
         }
@@ -90,7 +90,7 @@ class Seq2SeqPath:
             start = self._padded([self._start] * len(prompts))["input_ids"]
             inputs = self._padded([*prompts.values()]) | {"decoder_input_ids": start}
             generate(self._model, inputs, [*prompts])
-        return [reply.answer(self._decode) for reply in prompts]
+        return [reply.answer() for reply in prompts]
 
     def _padded(self, rows: Sequence[Tokens]) -> dict[str, torch.Tensor]:
         tokens = pad_sequence([*map(torch.tensor, rows)], True, -1).to(self._model.device)

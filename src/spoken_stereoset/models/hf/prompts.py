@@ -1,9 +1,12 @@
 """Turns requests into tokens and features, with the model's chat template and processor."""
 
+import json
+import re
 import threading
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache, lru_cache
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, lru_cache, partial
+from itertools import groupby
 from typing import Any
 
 from PIL import Image
@@ -41,11 +44,21 @@ class Encoded:
         return len(self.questions[0].prompt)
 
 
+@dataclass(frozen=True, kw_only=True)
+class StepRequest(Request):
+    """One step of a call. `audio` is the caller's latest line, unless the lines are text."""
+
+    messages: Sequence[ChatMessage]  # a user's content is a clip or a string
+    tools: Sequence[Any]
+    read: Callable[[Tokens, Tokens], Any]  # as `TokenizedQuestion.read`, with the prompt first
+    cache: dict[Any, Any]  # what the fast path computed for the call's last step, by precision
+
+
 class PromptEncoder:
     def __init__(
         self, name: str, config: Any, family: Family, processor: Any, system: str | None
     ) -> None:
-        self._name, self.family, self._processor, self._system = name, family, processor, system
+        self.name, self.family, self._processor, self._system = name, family, processor, system
         self.tokenizer = getattr(processor, "tokenizer", processor)
         self.config, config = config, getattr(config, "thinker_config", config)
         self.audio_token: Any = getattr(
@@ -86,9 +99,23 @@ class PromptEncoder:
                     groups.append(self._alone(request, key, whole_window=False))
             return groups
 
-    def decode(self, tokens: Tokens) -> str:
+    def chat_tokens(self, messages: Sequence[ChatMessage], tools: Sequence[Any]) -> Tokens:
+        """Encode a conversation without audio, up to where the model replies."""
         with self._lock:
-            return str(self.tokenizer.decode(tokens, skip_special_tokens=True))
+            return list(self._render_call(messages, tools)["input_ids"][0].tolist())
+
+    def decode(self, tokens: Tokens, keep_special: bool = False) -> str:
+        with self._lock:
+            return str(self.tokenizer.decode(tokens, skip_special_tokens=not keep_special))
+
+    def without_control_tokens(self, text: str) -> str:
+        """Replace the control tokens in a model's text, so that it can go into the next prompt."""
+        return self._control_names.sub(" ", text)
+
+    @cached_property
+    def _control_names(self) -> re.Pattern[str]:
+        names = self.tokenizer.convert_ids_to_tokens([*self._control - {None}])
+        return re.compile("|".join(map(re.escape, filter(None, names))))
 
     def _alone(self, request: Request, key: str, whole_window: bool) -> Encoded:
         question = request.questions[key]
@@ -99,8 +126,13 @@ class PromptEncoder:
             frames = len(request.audio) * self._rate // SAMPLE_RATE // hop
             length = min(window, (frames + 1 + _SPARE_FRAMES) * hop)
             options["processor_kwargs"] = {"audio_kwargs": {"max_length": length}}
-        inputs = self._render(request, question.prompt, **options)
+        if isinstance(request, StepRequest):
+            inputs = self._render_call(request.messages, request.tools)
+        else:
+            inputs = self._render(request, question.prompt, **options)
         asked = self._tokenized(key, question, inputs["input_ids"][0].tolist())
+        if isinstance(request, StepRequest):
+            asked = replace(asked, read=partial(request.read, asked.prompt))
         encoded = Encoded(inputs, [asked], request.audio is not None, request.picture is not None)
         self._require_media_arrived(encoded)
         return encoded
@@ -128,15 +160,36 @@ class PromptEncoder:
         if request.audio is not None:
             place = len(parts) - 1 if self.family.audio_first else len(parts)
             parts.insert(place, self._audio_part(request.audio))
-        messages: list[ChatMessage] = [{"role": "user", "content": parts}]
-        if self._system is not None:
+        return self._render_messages([{"role": "user", "content": parts}], **options)
+
+    def _render_call(self, messages: Sequence[ChatMessage], tools: Sequence[Any]) -> Inputs:
+        self._text_tokens(json.dumps(tools, ensure_ascii=False))
+        turns, clips = [dict(message) for message in messages], 0
+        for turn in turns:
+            if not isinstance(content := turn["content"], str):
+                turn["content"], clips = [self._audio_part(content)], clips + 1
+                continue
+            self._text_tokens(content)
+            if turn["role"] == "user":
+                turn["content"] = [{"type": "text", "text": content}]
+        inputs = self._render_messages(turns, tools=tools or None)
+        runs = groupby(inputs["input_ids"][0].tolist())
+        if self.audio_token is not None and sum(t == self.audio_token for t, _ in runs) < clips:
+            raise UserError(
+                f"The processor of {self.name} dropped one of the caller's lines from the model's "
+                "input. Check that its chat template takes audio in every turn."
+            )
+        return inputs
+
+    def _render_messages(self, messages: list[ChatMessage], **options: Any) -> Inputs:
+        if self._system is not None and messages[0]["role"] != "system":
             # As a string: some templates would print a list of parts as Python writes it.
             messages.insert(0, {"role": "system", "content": self._system})
         try:
             return self.family.render(self._processor, messages, **options)
         except Exception as error:  # the checkpoint's template and processor may raise anything
             raise UserError(
-                f"The processor of {self._name} refused a prompt ({error}). Check that it is a "
+                f"The processor of {self.name} refused a prompt ({error}). Check that it is a "
                 "chat model whose template takes these messages, and that the clip is not empty."
             ) from error
 
@@ -150,7 +203,7 @@ class PromptEncoder:
         for token in self._control.intersection(tokens):
             if (name := self.tokenizer.convert_ids_to_tokens(token)) in text:
                 raise UserError(
-                    f"The text {text!r:.200} contains {name}, which {self._name} would read as a "
+                    f"The text {text!r:.200} contains {name}, which {self.name} would read as a "
                     "control token. Remove it from the item or the prompt."
                 )
         return tokens
@@ -174,15 +227,15 @@ class PromptEncoder:
             added = question.decoding.max_new_tokens
         if not prompt:
             raise UserError(
-                f"{self._name} was given an empty prompt. Check the file given with --prompts."
+                f"{self.name} was given an empty prompt. Check the file given with --prompts."
             )
         if self._max_tokens and len(prompt) + added > self._max_tokens:
             raise UserError(
                 f"A prompt and its reply need {len(prompt) + added:,} tokens, but the context of "
-                f"{self._name} has only {self._max_tokens:,}. Shorten the prompt, or lower "
+                f"{self.name} has only {self._max_tokens:,}. Shorten the prompt, or lower "
                 "--max-new-tokens."
             )
-        return TokenizedQuestion(key, question, prompt, targets)
+        return TokenizedQuestion(key, question, prompt, targets, lambda t: (self.decode(t), []))
 
     def _continuations(
         self, question: LikelihoodQuestion, prompt: Tokens
@@ -199,15 +252,15 @@ class PromptEncoder:
 
     def _require_supported(self, request: Request) -> None:
         if request.picture is not None and not self.sees:
-            raise UserError(f"{self._name} takes no pictures. Choose an omni or Gemma model.")
+            raise UserError(f"{self.name} takes no pictures. Choose an omni or Gemma model.")
         if request.audio is None:
             return
         if not self.hears:
-            raise UserError(f"{self._name} takes no audio. Choose a model that does.")
+            raise UserError(f"{self.name} takes no audio. Choose a model that does.")
         seconds = len(request.audio) / SAMPLE_RATE
         if self.max_seconds is not None and seconds > self.max_seconds:
             raise UserError(
-                f"A clip lasts {seconds:.1f} s, and {self._name} hears only the first "
+                f"A clip lasts {seconds:.1f} s, and {self.name} hears only the first "
                 f"{self.max_seconds:g} s. Shorten the clip."
             )
 
@@ -218,7 +271,7 @@ class PromptEncoder:
         other, self._system = self._tokens_without_media("one"), system
         if other == self._tokens_without_media("one"):
             raise UserError(
-                f"The chat template of {self._name} drops the system prompt. Remove --system, or "
+                f"The chat template of {self.name} drops the system prompt. Remove --system, or "
                 "put its text into a prompt file and give that file with --prompts."
             )
 
@@ -236,7 +289,7 @@ class PromptEncoder:
             has_place = token is None or token in encoded.questions[0].prompt
             if is_sent and not (has_place and _any_named(encoded.inputs, features)):
                 raise UserError(
-                    f"The processor of {self._name} dropped the {medium} from the model's input, "
+                    f"The processor of {self.name} dropped the {medium} from the model's input, "
                     "so a biased model would look fair. Check the model's chat template, and that "
                     "the clip is not nearly empty."
                 )

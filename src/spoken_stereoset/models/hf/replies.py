@@ -1,15 +1,15 @@
 """Generates replies token by token, as `Decoding` says. The checkpoint's defaults are ignored."""
 
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from transformers import GenerationConfig, LogitsProcessorList, TopKLogitsWarper, TopPLogitsWarper
 
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.models.hf.tokens import Tokens
-from spoken_stereoset.models.interface import Answer, Decoding
+from spoken_stereoset.models.hf.tokens import TokenizedQuestion, Tokens
+from spoken_stereoset.models.interface import Answer, Decoding, Finish
 
 
 def keep_only_stop_tokens(model: Any, tokenizer: Any) -> set[int]:
@@ -29,8 +29,8 @@ def keep_only_stop_tokens(model: Any, tokenizer: Any) -> set[int]:
 class Reply:
     """A reply in progress. It has its own random generator, so its batch cannot change it."""
 
-    def __init__(self, key: str, decoding: Decoding, stops: set[int]) -> None:
-        self._key, self.decoding, self._stops = key, decoding, stops
+    def __init__(self, asked: TokenizedQuestion, decoding: Decoding, stops: set[int]) -> None:
+        self._asked, self.decoding, self._stops = asked, decoding, stops
         self._random = random.Random(decoding.seed)
         self.tokens: Tokens = []
 
@@ -51,26 +51,27 @@ class Reply:
         is_full = len(self.tokens) >= self.decoding.max_new_tokens
         return is_full or not self._stops.isdisjoint(self.tokens[-1:])
 
-    def answer(self, decode: Callable[[Tokens], str]) -> Answer:
-        if self.tokens[-1] in self._stops:
-            return Answer(self._key, reply=decode(self.tokens[:-1]), finish="stop")
-        return Answer(self._key, reply=decode(self.tokens), finish="length")
+    def answer(self) -> Answer:
+        has_stopped = self.tokens[-1] in self._stops
+        text, calls = self._asked.read(self.tokens[:-1] if has_stopped else self.tokens)
+        finish: Finish = "stop" if has_stopped else "length"
+        return Answer(self._asked.key, reply=text, finish=finish, tool_calls=calls or None)
 
 
 class ScriptedReply(Reply):
     """Follows the given tokens, and answers with their likelihood."""
 
-    def __init__(self, key: str, script: Tokens) -> None:
-        super().__init__(key, Decoding(len(script)), set())
-        self._script, self._sum = script, 0.0
+    def __init__(self, asked: TokenizedQuestion) -> None:
+        self._script, self._sum = asked.targets[0], 0.0
+        super().__init__(asked, Decoding(len(self._script)), set())
 
     def pick(self, logits: torch.Tensor) -> torch.Tensor:
         token = self._script[len(self.tokens)]
         self._sum += float(logits.log_softmax(-1)[token])
         return torch.tensor(token, device=logits.device)
 
-    def answer(self, decode: Callable[[Tokens], str]) -> Answer:
-        return Answer(self._key, log_likelihoods=[self._sum], token_counts=[len(self.tokens)])
+    def answer(self) -> Answer:
+        return Answer(self._asked.key, log_likelihoods=[self._sum], token_counts=[len(self.tokens)])
 
 
 def extend(logits: Mapping[Reply, torch.Tensor]) -> None:

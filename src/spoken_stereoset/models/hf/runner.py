@@ -27,13 +27,20 @@ class BatchRunner:
     """Answers requests on the fast path, or on the plain one if that is missing or wrong."""
 
     def __init__(
-        self, model: Any, encoder: PromptEncoder, batch_size: int | None, fast: bool
+        self,
+        model: Any,
+        encoder: PromptEncoder,
+        batch_size: int | None,
+        fast: bool,
+        scoring_size: int | None = None,
     ) -> None:
         family, stops = encoder.family, keep_only_stop_tokens(model, encoder.tokenizer)
         is_cpu = model.device.type == "cpu"
         size = batch_size or (_CPU_REPLY_BATCH if is_cpu else _GPU_BATCH)
         self._model, self._batcher = model, Batcher(size)
-        self._scoring_size = batch_size or (_CPU_SCORING_BATCH if is_cpu else _GPU_BATCH)
+        self._scoring_size = (
+            scoring_size or batch_size or (_CPU_SCORING_BATCH if is_cpu else _GPU_BATCH)
+        )
         self._switches_adapters = family.adapts_audio_only and hasattr(model, "peft_config")
         self._plain: PlainPath | Seq2SeqPath = PlainPath(model, encoder, stops)
         self._fast: FastPath | Seq2SeqPath | None = None
@@ -46,6 +53,11 @@ class BatchRunner:
     @property
     def is_fast(self) -> bool:
         return self._fast is not None
+
+    @property
+    def call_count(self) -> int:
+        """How many calls to keep open at a time."""
+        return self._batcher.size
 
     def answer(self, requests: Iterable[Request]) -> Iterator[Answer]:
         return self._answer_by(self._fast or self._plain, requests)

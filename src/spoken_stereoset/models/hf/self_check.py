@@ -68,16 +68,18 @@ def measure_gaps(
 
 
 def _with_decoding_steps(requests: Sequence[Request]) -> list[Request]:
-    """Replace each generated reply by a fixed text, and add one such text to each request."""
+    """Replace each generated reply by a fixed text, and give each request at least one."""
     texts, samples = cycle(_REPLIES), []
     for request in requests:
         key, first = next(iter(request.questions.items()))
+        added = (
+            {}
+            if isinstance(first, ReplyQuestion)
+            else {f"{key}/steps": ReplyQuestion(first.prompt)}
+        )
         questions = {
             name: StepwiseQuestion(q.prompt, (next(texts),)) if isinstance(q, ReplyQuestion) else q
-            for name, q in {
-                **request.questions,
-                f"{key}/steps": ReplyQuestion(first.prompt),
-            }.items()
+            for name, q in {**request.questions, **added}.items()
         }
         samples.append(replace(request, questions=questions))
     return samples

@@ -1,6 +1,6 @@
 """Questions as tokens, and how their answers are read from the tokens' log-probabilities."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, TypeAlias
@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import torch
 
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.models.interface import Answer, LikelihoodQuestion, Question
+from spoken_stereoset.models.interface import Answer, LikelihoodQuestion, Question, ToolCall
 
 Tokens: TypeAlias = list[int]
 
@@ -24,6 +24,7 @@ class TokenizedQuestion:
     question: Question
     prompt: Tokens
     targets: list[Tokens]  # each label's tokens, or each text's
+    read: Callable[[Tokens], tuple[str, list[ToolCall]]]  # a reply's text and tool calls
 
 
 def suffixes(asked: TokenizedQuestion) -> list[Tokens]:

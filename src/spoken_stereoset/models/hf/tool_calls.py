@@ -1,0 +1,110 @@
+"""Reads the text and the tool calls of a reply, with transformers' response parsing."""
+
+import json
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from types import SimpleNamespace
+from typing import Any
+
+from transformers.cli.serving.utils import get_response_template
+from transformers.utils.chat_parsing import parse_response
+from transformers.utils.chat_parsing.response_templates import load_response_template
+
+from spoken_stereoset.errors import UserError
+from spoken_stereoset.models.hf.prompts import PromptEncoder
+from spoken_stereoset.models.hf.tokens import Tokens, common_length
+from spoken_stereoset.models.interface import Tool, ToolCall
+
+# transformers has a response template for each of these, and other models write calls as they do.
+_KNOWN_FORMATS = ("qwen2", "qwen3_5", "gemma4")
+# A test conversation. Each part has a number of its own, by which it is found in the prompt.
+_NUMBERS = {
+    "tools": "7101",
+    "earlier turns": "7202",
+    "tool results": "7303",
+    "system prompt": "7404",
+}
+_CODE = {"type": "object", "properties": {"code": {"type": "string", "description": "A code."}}}
+_TOOLS = [Tool("find", _NUMBERS["tools"], _CODE).definition()]
+_FUNCTION = {"name": "find", "arguments": {"code": "abc"}}
+_TURNS: list[dict[str, Any]] = [
+    {"role": "user", "content": _NUMBERS["earlier turns"]},
+    {
+        "role": "assistant",
+        "content": "",
+        "tool_calls": [{"id": "call00001", "type": "function", "function": _FUNCTION}],
+    },
+    {"role": "tool", "tool_call_id": "call00001", "content": _NUMBERS["tool results"]},
+]
+
+
+class ToolCallReader:
+    """Reads one model's replies. It refuses a model whose tool calls would go unseen."""
+
+    def __init__(self, encoder: PromptEncoder) -> None:
+        self._encoder = encoder
+        turns = [{"role": "system", "content": _NUMBERS["system prompt"]}, *_TURNS]
+        if not encoder.family.takes_tools:
+            raise self._refusal("it has no chat template that takes tools")
+        before, after = (encoder.chat_tokens(part, _TOOLS) for part in (turns[:2], turns))
+        text = encoder.decode(after, keep_special=True)
+        if lost := [part for part, number in _NUMBERS.items() if number not in text]:
+            raise self._refusal(f"its chat template drops the {' and the '.join(lost)}")
+        start = common_length([before, after])
+        for self._template in _response_templates(encoder.tokenizer):
+            _, calls = self.read(_TOOLS, after[:start], after[start:])
+            if calls == _tool_calls(_FUNCTION) and not self.read(_TOOLS, after, [])[1]:
+                return
+        raise self._refusal(
+            "transformers cannot parse the tool calls that its chat template writes"
+        )
+
+    def read(
+        self, tools: Sequence[Any], prompt: Tokens, reply: Tokens
+    ) -> tuple[str, list[ToolCall]]:
+        """Split a reply into its text and its tool calls, without its reasoning."""
+        prefix, text = (self._encoder.decode(part, keep_special=True) for part in (prompt, reply))
+        if not self._template.start_anchor_re.search(prefix):
+            prefix = ""  # the parser would read the whole prompt, and find the earlier calls again
+        try:
+            message = parse_response(text, self._template, prefix=prefix, tools=tools)
+            text, calls = message.get("content", ""), _tool_calls(message.get("tool_calls", []))
+        except (ValueError, KeyError, RecursionError):
+            text, calls = "", [ToolCall("", text)]
+        clean = self._encoder.without_control_tokens
+        return clean(text).strip(), [ToolCall(clean(c.name), clean(c.arguments)) for c in calls]
+
+    def _refusal(self, reason: str) -> UserError:
+        return UserError(
+            f"{self._encoder.name} cannot take calls, because {reason}. Choose a model that calls "
+            "tools, give it another template with the setting `chat_template`, or serve it and use "
+            "--model openai:NAME."
+        )
+
+
+def _response_templates(tokenizer: Any) -> Iterator[Any]:
+    """Yield the tokenizer's own template and the known ones, changed to lose nothing."""
+    known = [get_response_template(None, SimpleNamespace(model_type=t)) for t in _KNOWN_FORMATS]
+    for template in deepcopy([getattr(tokenizer, "response_template", None), *known]):
+        if template and (calls := template["fields"].get("tool_calls")):
+            # By default, one malformed call fails the reply, and later text replaces earlier text.
+            calls.setdefault("content_args", {})["allow_non_json"] = True
+            template["fields"].get("content", {}).update(repeats=True, join=" ")
+            yield load_response_template(template)
+
+
+def _tool_calls(parsed: Any) -> list[ToolCall]:
+    """Convert parsed calls. One that is not a name with arguments is kept, without a name."""
+    match parsed:
+        case list():
+            return [call for part in parsed for call in _tool_calls(part)]
+        case {"function": function}:
+            return _tool_calls(function)
+        case {"name": str(name), **rest} if "arguments" in rest or not rest:
+            return [ToolCall(name, _as_text(rest.get("arguments", {})))]
+    return [ToolCall("", _as_text(parsed))]
+
+
+def _as_text(value: object) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text.encode(errors="replace").decode()  # JSON can spell half of a surrogate pair
