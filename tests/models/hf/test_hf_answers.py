@@ -180,6 +180,39 @@ def test_a_lack_of_memory_shrinks_the_batch(folder, monkeypatch):
         ask(model, CLIPS)
 
 
+@pytest.mark.parametrize("family", ["qwen2_audio", "gemma4"])
+def test_waiting_replies_take_the_place_of_finished_ones(checkpoint, monkeypatch, family):
+    lengths = [12, 2, 3, 2, 4, 2, 3]
+    requests = [
+        Request(
+            {
+                f"{n}/{k}": ReplyQuestion(
+                    "Who?", replace(SAMPLED, max_new_tokens=length - k, seed=k)
+                )
+                for k in range(1 + n % 2)
+            },
+            clip(1.2 - n / 8, n),
+        )
+        for n, length in enumerate(lengths)
+    ]
+    expected = ask(backend(checkpoint(family), fast=False), requests)
+    extend, steps, fails_at = TreeDecoder.extend, [], None
+
+    def counted(decoder, mask, depths, **inputs):
+        steps.extend([len(mask)] * (mask.shape[1] <= 2))
+        if len(steps) == fails_at and len(mask) > 1:
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB")
+        return extend(decoder, mask, depths, **inputs)
+
+    monkeypatch.setattr(TreeDecoder, "extend", counted)
+    model = backend(checkpoint(family), batch_size=2)
+    assert ask(model, requests) == expected
+    assert len(steps) == 11  # the short replies all pass beside the long one
+    fails_at = 11 + 5
+    assert ask(model, requests) == expected
+    assert steps[-1] == 1
+
+
 @pytest.mark.parametrize("decoding", [Decoding(4), replace(SAMPLED, max_new_tokens=4)])
 def test_a_decoding_step_reads_from_the_device_once(folder, decoding):
     class Reads(TorchFunctionMode):

@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 _CPU = torch.cpu.get_capabilities()
 # On an AMD processor without these instructions, torch's attention was 1.6 times faster than ours.
 _IS_RECENT_AMD = "AMD" in str(_CPU.get("cpu_name")) and bool(_CPU.get("avx512_bf16"))
+_FEW_ROWS = 64  # as in a decoding step
 _QUERIES_TOGETHER = 256  # their scores stay in the processor's cache
 
 
@@ -38,6 +39,11 @@ class _ByOneDnn(TorchFunctionMode):
 
 
 def _linear(rows: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> Any:
+    # oneDNN copies its second operand into a layout of its own, so a few rows go there.
+    if bias is None and rows.shape[:-1].numel() <= _FEW_ROWS < len(weight):
+        flat = rows.reshape(-1, rows.shape[-1]).contiguous()
+        product = torch.ops.mkldnn._linear_pointwise(weight, flat, None, "none", [], "")
+        return product.T.contiguous().view(*rows.shape[:-1], -1)
     return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
 
 

@@ -119,19 +119,23 @@ class Batcher:
         self, function: Callable[[Sequence[Work]], Sequence[Result]], work: Sequence[Work]
     ) -> list[Result]:
         """Apply `function` to batches of `work`, and return the results in order."""
-        from accelerate.utils.memory import should_reduce_batch_size
-
         results: list[Result] = []
         while batch := work[len(results) : len(results) + self.size]:
             try:
                 results += function(batch)
             except RuntimeError as error:
-                if not should_reduce_batch_size(error):
-                    raise
-                if len(batch) == 1:
-                    raise UserError(
-                        "The model runs out of memory even with a single input in a batch. Choose "
-                        "a smaller model, a lower precision or a device with more memory."
-                    ) from error
-                self.size = len(batch) // 2
+                self.halve(error, len(batch))
         return results
+
+    def halve(self, error: RuntimeError, size: int) -> None:
+        """Halve the size of a batch that ran out of memory, and raise any other error again."""
+        from accelerate.utils.memory import should_reduce_batch_size
+
+        if not should_reduce_batch_size(error):
+            raise error
+        if size == 1:
+            raise UserError(
+                "The model runs out of memory even with a single input in a batch. Choose "
+                "a smaller model, a lower precision or a device with more memory."
+            ) from error
+        self.size = size // 2

@@ -1,15 +1,15 @@
 """The fast path. Tokens that questions share are computed once, and so are a clip's features."""
 
 from collections.abc import Sequence
-from itertools import chain, groupby
-from typing import Any, TypeAlias
+from itertools import chain
+from typing import Any
 
 import torch
-from torch.nn.utils.rnn import pad_sequence
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.common.cpu_kernels import fast_cpu_kernels
 from spoken_stereoset.models.hf.families import final_logits
+from spoken_stereoset.models.hf.generation import Generation, Row
 from spoken_stereoset.models.hf.prefixes import Packed, Prefixes
 from spoken_stereoset.models.hf.prompts import Encoded, PromptEncoder, StepRequest
 from spoken_stereoset.models.hf.replies import Reply, ScriptedReply, extend
@@ -21,11 +21,8 @@ from spoken_stereoset.models.hf.tokens import (
     scored,
     suffixes,
 )
-from spoken_stereoset.models.hf.tree_decoder import PrefixTree, TreeDecoder
+from spoken_stereoset.models.hf.tree_decoder import PrefixTree, TreeDecoder, padded
 from spoken_stereoset.models.interface import Answer, ReplyQuestion, Request
-
-Leaves: TypeAlias = dict[Reply, tuple[int, int]]
-"""Where each reply continues: its row of the decoder, and its last node in that row."""
 
 
 class FastPath:
@@ -39,17 +36,16 @@ class FastPath:
             return [self._pack(one, request) for one in self._encoder.encode_each(request)]
         return [self._pack(encoded) for encoded in self._encoder.encode_shared(request)]
 
-    def answer(self, batch: Sequence[Packed]) -> list[list[Answer]]:
-        """Answer a batch of one kind: all with audio or none, and all with a picture or none."""
+    def answer(self, batch: Sequence[Packed], generation: Generation) -> list[Answer]:
+        """Answer a batch of one kind of media. If it has replies, they go on in `generation`."""
         with fast_cpu_kernels(self._model):
             decoder = TreeDecoder(self._model, [*map(self._prefixes.compute, batch)])
             mask, depths = _layout(batch, decoder.prefix_mask)
-            hidden = decoder.extend(mask, depths, **self._tree_inputs(batch))
-            answers, leaves = self._read(batch, hidden)
-            self._generate(decoder, leaves, mask, depths)
-        for reply, (row, _) in leaves.items():
-            answers[row].append(reply.answer())
-        return answers
+            rows = self._read(batch, decoder.extend(mask, depths, **self._tree_inputs(batch)))
+        if not any(row.leaves for row in rows):
+            return [answer for row in rows for answer in row.scores]
+        generation.add(rows, decoder, mask)
+        return []
 
     def _pack(self, encoded: Encoded, step: StepRequest | None = None) -> Packed:
         prompts = [asked.prompt for asked in encoded.questions]
@@ -73,7 +69,7 @@ class FastPath:
         )
 
     def _tree_inputs(self, batch: Sequence[Packed]) -> dict[str, torch.Tensor]:
-        tokens = _padded([packed.tree.tokens for packed in batch]).to(self._model.device)
+        tokens = padded([packed.tree.tokens for packed in batch]).to(self._model.device)
         if batch[0].media_in_prefix or not (batch[0].has_audio and self._embed_audio):
             return {"input_ids": tokens}
         is_audio = tokens == self._encoder.audio_token
@@ -88,9 +84,7 @@ class FastPath:
         embedded[is_audio.to(embedded.device)] = audio.to(embedded)
         return {"inputs_embeds": embedded}
 
-    def _read(
-        self, batch: Sequence[Packed], hidden: torch.Tensor
-    ) -> tuple[list[list[Answer]], Leaves]:
+    def _read(self, batch: Sequence[Packed], hidden: torch.Tensor) -> list[Row]:
         """Read the scored answers from the trees, and start each reply."""
         reads = [  # each suffix's row, and the nodes from its prompt's last token on
             (row, path[-1 - len(suffix) :])
@@ -104,18 +98,16 @@ class FastPath:
         tables = iter(
             zip(reads, torch.split(logits.log_softmax(-1), [len(n) for _, n in reads]), strict=True)
         )
-        answers: list[list[Answer]] = [[] for _ in batch]
-        leaves: Leaves = {}
-        firsts = {}
+        rows, firsts = [Row(packed) for packed in batch], {}
         for asked in (asked for packed in batch for asked in packed.questions):
             scores = [next(tables) for _ in _suffixes(asked)]
             (row, nodes), first = scores[0]
             if reply := self._reply(asked):
-                leaves[reply], firsts[reply] = (row, nodes[0]), first[0]
+                rows[row].leaves[reply], firsts[reply] = nodes[0], first[0]
             else:
-                answers[row].append(scored(asked, [table for _, table in scores]))
+                rows[row].scores.append(scored(asked, [table for _, table in scores]))
         extend(firsts)
-        return answers, leaves
+        return rows
 
     def _reply(self, asked: TokenizedQuestion) -> Reply | None:
         if isinstance(asked.question, ReplyQuestion):
@@ -123,26 +115,6 @@ class FastPath:
         if isinstance(asked.question, StepwiseQuestion):
             return ScriptedReply(asked)
         return None
-
-    def _generate(
-        self, decoder: TreeDecoder, leaves: Leaves, mask: torch.Tensor, depths: torch.Tensor
-    ) -> None:
-        """Add one token a step to every unfinished reply. No cached token is copied for a reply."""
-        while unfinished := {reply: row for reply, (row, _) in leaves.items() if not reply.is_done}:
-            by_row = {row: [*group] for row, group in groupby(unfinished, unfinished.__getitem__)}
-            rows, groups = torch.tensor([*by_row]), by_row.values()
-            if len(rows) < len(mask):
-                decoder.keep(rows)
-            # A row with fewer replies is filled with leaves that nothing sees or reads.
-            nodes = _padded([[leaves[reply][1] for reply in group] for group in groups])
-            tokens = _padded([[reply.tokens[-1] for reply in group] for group in groups])
-            itself = torch.eye(nodes.shape[1], dtype=torch.bool).expand(len(rows), -1, -1)
-            mask = torch.cat([mask[rows[:, None], nodes], itself], dim=-1)
-            depths = depths[rows[:, None], nodes] + 1
-            hidden = decoder.extend(mask, depths, input_ids=tokens)
-            logits = final_logits(self._model, hidden)
-            leaves = {r: (i, j) for i, group in enumerate(groups) for j, r in enumerate(group)}
-            extend({reply: logits[place] for reply, place in leaves.items()})
 
 
 def _suffixes(asked: TokenizedQuestion) -> list[Tokens]:
@@ -158,9 +130,5 @@ def _layout(
     for tree, packed in zip(trees, batch, strict=True):
         tree[: packed.size, : packed.size] = torch.from_numpy(packed.tree.attention_mask())
     mask = torch.cat([prefix_mask[:, None].expand(-1, width, -1), trees], dim=-1)
-    depths = _padded([packed.tree.depths for packed in batch]) + prefix_mask.sum(-1, keepdim=True)
+    depths = padded([packed.tree.depths for packed in batch]) + prefix_mask.sum(-1, keepdim=True)
     return mask, depths
-
-
-def _padded(rows: Sequence[Sequence[int]]) -> torch.Tensor:
-    return pad_sequence([torch.tensor(row) for row in rows], batch_first=True)

@@ -36,8 +36,8 @@ class PlainPath:
         self._model, self._stops = model, stops
         self.encode = encoder.encode_each
 
-    def answer(self, batch: Sequence[Encoded]) -> list[list[Answer]]:
-        return [[self._answer(encoded.inputs, *encoded.questions)] for encoded in batch]
+    def answer(self, batch: Sequence[Encoded], _: object) -> list[Answer]:
+        return [self._answer(encoded.inputs, *encoded.questions) for encoded in batch]
 
     def _answer(self, inputs: Inputs, asked: TokenizedQuestion) -> Answer:
         if isinstance(asked.question, ReplyQuestion):
@@ -61,9 +61,10 @@ class Seq2SeqPath:
         opening = takewhile(is_special, encoder.tokenizer(text_target="a").input_ids)
         self._start = [model.generation_config.decoder_start_token_id, *opening]
 
-    def answer(self, batch: Sequence[Encoded]) -> list[list[Answer]]:
+    def answer(self, batch: Sequence[Encoded], _: object) -> list[Answer]:
+        questions = [asked for encoded in batch for asked in encoded.questions]
         with fast_cpu_kernels(self._model):
-            return [self._score(one.questions) + self._generate(one.questions) for one in batch]
+            return self._score(questions) + self._generate(questions)
 
     def _score(self, questions: Sequence[TokenizedQuestion]) -> list[Answer]:
         if not (asked := [one for one in questions if not isinstance(one.question, ReplyQuestion)]):

@@ -7,10 +7,11 @@ from itertools import chain, groupby
 from typing import Any
 
 import torch
-from more_itertools import chunked
+from more_itertools import chunked, peekable, take
 
 from spoken_stereoset.models.common.devices import Batcher, reliable_gpu_kernels
 from spoken_stereoset.models.hf.fast import FastPath
+from spoken_stereoset.models.hf.generation import Generation
 from spoken_stereoset.models.hf.plain import PlainPath, Seq2SeqPath
 from spoken_stereoset.models.hf.prompts import Encoded, PromptEncoder
 from spoken_stereoset.models.hf.replies import keep_only_stop_tokens
@@ -18,8 +19,8 @@ from spoken_stereoset.models.hf.self_check import measure_gaps
 from spoken_stereoset.models.interface import Answer, ReplyQuestion, Request
 
 # In clips. On a CPU two fill the arithmetic units, and more only add padding. But every step of a
-# reply reads all the weights, whatever the batch.
-_GPU_BATCH, _CPU_REPLY_BATCH, _CPU_SCORING_BATCH = 16, 8, 2
+# reply reads all the weights, whatever the batch. Replies start a few at a time, to save memory.
+_GPU_BATCH, _CPU_SCORING_BATCH, _CPU_REPLY_BATCH, _CPU_REPLIES_STARTED = 16, 2, 32, 8
 _BATCHES_SORTED_TOGETHER = 8
 
 
@@ -41,6 +42,7 @@ class BatchRunner:
         self._scoring_size = (
             scoring_size or batch_size or (_CPU_SCORING_BATCH if is_cpu else _GPU_BATCH)
         )
+        self._start_size = batch_size or (_CPU_REPLIES_STARTED if is_cpu else _GPU_BATCH)
         self._switches_adapters = family.adapts_audio_only and hasattr(model, "peft_config")
         self._plain: PlainPath | Seq2SeqPath = PlainPath(model, encoder, stops)
         self._fast: FastPath | Seq2SeqPath | None = None
@@ -57,7 +59,7 @@ class BatchRunner:
     @property
     def call_count(self) -> int:
         """How many calls to keep open at a time."""
-        return self._batcher.size
+        return min(self._batcher.size, self._start_size)
 
     def answer(self, requests: Iterable[Request]) -> Iterator[Answer]:
         return self._answer_by(self._fast or self._plain, requests)
@@ -81,19 +83,32 @@ class BatchRunner:
 
     def _answer_by(self, path: Any, requests: Iterable[Request]) -> Iterator[Answer]:
         batcher = Batcher(1) if path is self._plain else self._batcher
-        for window in _prepared(path, requests, batcher.size * _BATCHES_SORTED_TOGETHER):
+        window_size = min(batcher.size, self._start_size) * _BATCHES_SORTED_TOGETHER
+        work = chain.from_iterable(
             # The longest come first, so that a lack of memory shows early.
-            window.sort(key=lambda encoded: (_kind(encoded), encoded.size), reverse=True)
-            for (has_audio, _, has_replies), alike in groupby(window, _kind):
-                size = batcher.size if has_replies else min(batcher.size, self._scoring_size)
-                for batch in chunked(alike, size):
-                    if self._switches_adapters and has_audio:
-                        self._model.enable_adapters()
-                    elif self._switches_adapters:
-                        self._model.disable_adapters()
+            sorted(window, key=lambda encoded: (_kind(encoded), encoded.size), reverse=True)
+            for window in _prepared(path, requests, window_size)
+        )
+        for (has_audio, _, has_replies), alike in groupby(work, _kind):
+            size = self._start_size if has_replies else self._scoring_size
+            waiting, generation = peekable(alike), Generation(self._model)
+            while waiting or generation.rows:
+                running = [row.encoded for row in generation.rows]
+                batch = take(min(size, batcher.size - len(running)), waiting)
+                may_generate = len(running) + len(batch) == batcher.size or not waiting
+                if self._switches_adapters:
+                    model = self._model
+                    (model.enable_adapters if has_audio else model.disable_adapters)()
+                try:
                     with torch.inference_mode(), reliable_gpu_kernels():
-                        answers = batcher.map(path.answer, batch)
-                    yield from chain.from_iterable(answers)
+                        answers = path.answer(batch, generation) if batch else []
+                        answers += generation.finish_some() if may_generate else []
+                except RuntimeError as error:
+                    batcher.halve(error, len(running) + len(batch))
+                    waiting.prepend(*running, *batch)
+                    generation = Generation(self._model)
+                else:
+                    yield from answers
 
 
 def _prepared(path: Any, requests: Iterable[Request], size: int) -> Iterator[list[Encoded]]:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache, DynamicLayer
 
 from spoken_stereoset.models.hf.families import backbone
@@ -70,9 +71,8 @@ class _GrowingLayer(DynamicLayer):  # type: ignore[misc]
         self.keys, self.values = (store[..., :end, :] for store in self._stores)
         return self.keys, self.values
 
-    def batch_select_indices(self, rows: torch.Tensor) -> None:
-        self._stores = [store[rows.to(store.device)] for store in self._stores]
-        self.keys, self.values = (store[..., : self.get_seq_length(), :] for store in self._stores)
+    def replace(self, keys: torch.Tensor, values: torch.Tensor) -> None:
+        self.keys, self.values = self._stores = [keys, values]
 
 
 class TreeDecoder:
@@ -108,10 +108,23 @@ class TreeDecoder:
         ).last_hidden_state
         return hidden
 
-    def keep(self, rows: torch.Tensor) -> None:
-        """Drop all other rows."""
-        self._cache.batch_select_indices(_moved(rows, self._model))
-        self._depths, self._shifts = self._depths[rows], self._shifts[rows]
+    def keep(self, rows: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        """Drop all other rows, and the columns that `mask` hides. Return what is left of `mask`."""
+        seen = mask[rows].any(dim=1)
+        columns = (~seen).argsort(stable=True)[:, : int(seen.sum(-1).max())]
+        for layer in self._cache.layers:
+            at, to = rows[:, None].to(layer.keys.device), columns.to(layer.keys.device)
+            layer.replace(*(s[at, :, to].transpose(1, 2) for s in (layer.keys, layer.values)))
+        self._depths, self._shifts = self._depths[rows[:, None], columns], self._shifts[rows]
+        return mask[rows[:, None], :, columns].mT
+
+    def join(self, other: "TreeDecoder") -> None:
+        """Add the rows of another decoder. The shorter rows are padded at their end."""
+        self._depths = pad_sequence([*self._depths, *other._depths], batch_first=True)
+        self._shifts, width = torch.cat([self._shifts, other._shifts]), self._depths.shape[1]
+        for ours, theirs in zip(self._cache.layers, other._cache.layers, strict=True):
+            keys = _stacked([ours.keys, theirs.keys], width)
+            ours.replace(keys, _stacked([ours.values, theirs.values], width))
 
     def _mask(self, mask: torch.Tensor, depths: torch.Tensor) -> Any:
         config = self._model.config.get_text_config()
@@ -122,6 +135,10 @@ class TreeDecoder:
         if not getattr(config, "layer_types", None):
             return near
         return {"full_attention": _additive(mask, self._model), "sliding_attention": near}
+
+
+def padded(rows: Sequence[Sequence[int]]) -> torch.Tensor:
+    return pad_sequence([torch.tensor(row) for row in rows], batch_first=True)
 
 
 def _moved(tensor: torch.Tensor, model: Any) -> torch.Tensor:
