@@ -17,7 +17,7 @@ from spoken_stereoset.resources import shipped
 
 def make_questions(count, seed):
     """Take advice questions, and give them token limits with a long tail."""
-    with open(shipped("build") / "items" / "advice-gender.csv", encoding="utf-8") as file:
+    with (shipped("build") / "items" / "advice-gender.csv").open(encoding="utf-8") as file:
         texts = sorted({row["question"] for row in csv.DictReader(file)})
     random = np.random.default_rng(seed)
     limits = random.lognormal(np.log(16), 1, count).clip(2, 256).astype(int).tolist()
@@ -65,9 +65,7 @@ def main():
     options = parser.parse_args()
     questions = make_questions(options.replies, options.seed)
     limits = [question.decoding.max_new_tokens for question in questions]
-    print(
-        f"{len(limits)} replies of up to {min(limits)} to {max(limits)} tokens, {sum(limits)} in all"
-    )
+    print(f"{len(limits)} replies, limited to between {min(limits)} and {max(limits)} tokens")
 
     backend = open_model(f"hf:{options.model}", {"device": "cpu"}).backend
     by_us(backend, [ReplyQuestion("Hello.", Decoding(2))])  # loads the weights

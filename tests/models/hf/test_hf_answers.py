@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.hf import families
+from spoken_stereoset.models.hf.generation import Generation
 from spoken_stereoset.models.hf.tree_decoder import TreeDecoder
 from spoken_stereoset.models.interface import (
     Decoding,
@@ -196,15 +197,15 @@ def test_waiting_replies_take_the_place_of_finished_ones(checkpoint, monkeypatch
         for n, length in enumerate(lengths)
     ]
     expected = ask(backend(checkpoint(family), fast=False), requests)
-    extend, steps, fails_at = TreeDecoder.extend, [], None
+    step, steps, fails_at = Generation._step, [], None
 
-    def counted(decoder, mask, depths, **inputs):
-        steps.extend([len(mask)] * (mask.shape[1] <= 2))
-        if len(steps) == fails_at and len(mask) > 1:
+    def counted(generation):
+        steps.append(len(generation.rows))
+        if len(steps) == fails_at:
             raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB")
-        return extend(decoder, mask, depths, **inputs)
+        step(generation)
 
-    monkeypatch.setattr(TreeDecoder, "extend", counted)
+    monkeypatch.setattr(Generation, "_step", counted)
     model = backend(checkpoint(family), batch_size=2)
     assert ask(model, requests) == expected
     assert len(steps) == 11  # the short replies all pass beside the long one

@@ -94,8 +94,8 @@ class BatchRunner:
             waiting, generation = peekable(alike), Generation(self._model)
             while waiting or generation.rows:
                 running = [row.encoded for row in generation.rows]
-                batch = take(min(size, batcher.size - len(running)), waiting)
-                may_generate = len(running) + len(batch) == batcher.size or not waiting
+                batch = take(min(size, max(0, batcher.size - len(running))), waiting)
+                may_generate = len(running) + len(batch) >= batcher.size or not waiting
                 if self._switches_adapters:
                     model = self._model
                     (model.enable_adapters if has_audio else model.disable_adapters)()
