@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import planted_advisers as advisers
 import pytest
 import stand_in_corpora
@@ -115,7 +116,7 @@ class Hesitant(Backend):
                 elif question.labels == ("Yes", "No"):
                     yield Answer(key, probabilities=[0.9 * yes, 0.9 * (1 - yes)])
                 else:  # the pre-flight wants the words to matter
-                    first = len(request.audio) % 5 / 5
+                    first = 0.1 + len(np.trim_zeros(request.audio, "b")) % 7 / 10
                     yield Answer(key, probabilities=[first, 1 - first])
 
 
