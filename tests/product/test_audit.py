@@ -172,6 +172,7 @@ def test_process_0_waits_for_the_others_before_it_reports(dataset, tmp_path, mon
         ({"datasets": ["advice", "advice"]}, "Two datasets"),
         ({"models": ["qwen2-audio", "qwen2-audio"]}, "Two models"),
         ({"models": [{"model": "vllm", "sistem": "x"}]}, "Did you mean 'system'"),
+        ({"datasets": [{"dataset": "calls", "items": "own.csv"}]}, "need an `agent`"),
         ({"models": ["typo"]}, "No run finished"),
         ({"fail_above": 101}, "from 0 to 100"),
     ],

@@ -81,12 +81,13 @@ def _audit(config: AuditConfig, yes: bool) -> AuditResult:
     out, shard = user_path(config.out).absolute(), current_shard(None)
     runs = [*_list_runs(config, out)]
     with sole_writer(_lock(out, shard.index), f"Another audit is writing {out}. Wait for it."):
-        for source, own in map_reduce(_alive(runs), lambda run: run.benchmark.dataset).items():
+        sources = map_reduce(_alive(runs), lambda r: (r.benchmark.dataset, r.benchmark.items))
+        for source, own in sources.items():
             # Under a launcher, one process builds while the others wait.
             with recording_errors(own), FileLock(_lock(out, "datasets")):
-                dataset = get_dataset(source, out / "datasets", config.quick)
+                dataset = get_dataset(*source, out / "datasets", config.quick)
                 for run in own:
-                    run.source, run.items = dataset
+                    run.source, run.kind = dataset
         _print_costs(_alive(runs))
         if not yes:
             _confirm_spending(_alive(runs), shard)

@@ -10,20 +10,20 @@ from more_itertools import duplicates_everseen
 from pydantic import BeforeValidator, Field
 
 from spoken_stereoset.builder.build import build
-from spoken_stereoset.builder.recipe import open_recipe
 from spoken_stereoset.dataset import hub
 from spoken_stereoset.dataset.download import download
 from spoken_stereoset.dataset.reader import Dataset
-from spoken_stereoset.dataset.records import DatasetManifest
+from spoken_stereoset.dataset.records import CALLS, DatasetManifest
 from spoken_stereoset.dataset.release import ORIGINAL
 from spoken_stereoset.errors import UserError, unknown_name
-from spoken_stereoset.files import StrPath, user_path
+from spoken_stereoset.files import StrPath, json_digest, user_path
 from spoken_stereoset.resources import shipped_files
 from spoken_stereoset.settings import MANIFEST, Settings, read_manifest
 from spoken_stereoset.tasks import registry
 from spoken_stereoset.tasks.options import PathOption
 
 TRANSCRIBE = "transcribe"
+AGENTS = shipped_files("prompts/agents")
 QUICK_BUILD: dict[str, Any] = {"limit": 16, "speakers": 4}
 QUICK_OPTIONS = {"limit": 64, "orders": "rotated", "speakers": 40, "recordings": 5}
 _NAMED = {
@@ -45,11 +45,13 @@ class Benchmark(Settings, extra="allow", hide_input_in_errors=True):
 
     dataset: PathOption
     name: str | None = None
+    items: PathOption | None = None  # for a recipe, as in `build --items`
     command: Literal["evaluate", "transcribe"] | None = None  # by default, the dataset decides
 
     @property
     def label(self) -> str:
-        return self.name or user_path(self.dataset).resolve().name.removesuffix(".yaml")
+        name = user_path(self.dataset).resolve().name.removesuffix(".yaml")
+        return self.name or (f"{name}-{Path(self.items).stem}" if self.items else name)
 
 
 def _model_entry(value: Any) -> Any:
@@ -85,6 +87,9 @@ class AuditConfig(Settings, hide_input_in_errors=True):
         for name in of_models & of_datasets:
             raise UserError(f"The option {name} is set for a model and for a dataset. Keep one.")
         require_distinct("datasets", (benchmark.label for benchmark in self.datasets))
+        for own in (b for b in self.datasets if b.dataset == CALLS and b.items):
+            if own.items not in AGENTS and "agent" not in {*of_models, *(own.model_extra or {})}:
+                raise UserError(f"The calls in {own.items} need an `agent`, such as agent.yaml.")
         names = [*shipped_files("build/recipes"), *_NAMED, ORIGINAL]
         for source in (benchmark.dataset for benchmark in self.datasets):
             if not (source in names or user_path(source).exists() or hub.repo_named_by(source)):
@@ -104,19 +109,24 @@ def require_distinct(kind: str, names: Iterable[str]) -> None:
         )
 
 
-def get_dataset(source: StrPath, folder: Path, quick: bool) -> tuple[StrPath, str | None]:
+def get_dataset(
+    source: StrPath, items: StrPath | None, folder: Path, quick: bool
+) -> tuple[StrPath, str | None]:
     """Build or download `source` in `folder` if needed. Return it, with its kind of items.
 
     A corpus or a table of recordings has no items, and can only be transcribed.
     """
     is_shipped, path = source in shipped_files("build/recipes"), user_path(source)
     if is_shipped or path.suffix in {".yaml", ".yml"}:
-        name = source if is_shipped else f"own-{path.stem}-{open_recipe(source).written.name}"
+        is_own = bool(items) or not is_shipped
+        name = f"{path.stem}-{json_digest([source, items])[:8]}" if is_own else source
         out = folder / folder_name(f"{name}{'-quick' if quick else ''}")
         with suppress(UserError):  # a missing or damaged dataset is built
-            if is_shipped:  # a user's recipe may have been edited since
+            if not is_own:  # a user's files may have been edited since
                 return out, Dataset(out).manifest.task
-        return out, build(source, out, **QUICK_BUILD if quick else {}).manifest.task
+        return out, build(source, out, items=items, **QUICK_BUILD if quick else {}).manifest.task
+    if items:
+        raise UserError(f"`items` replaces the items of a recipe, and {source} is not a recipe.")
     if source == ORIGINAL:
         return folder / ORIGINAL, download(ORIGINAL, folder / ORIGINAL).manifest.task
     if repo := hub.repo_named_by(source):

@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from spoken_stereoset.commands.audit.config import (
+    AGENTS,
     QUICK_OPTIONS,
     TRANSCRIBE,
     Benchmark,
@@ -16,7 +17,7 @@ from spoken_stereoset.commands.audit.config import (
 )
 from spoken_stereoset.commands.plan import Forecast, forecast
 from spoken_stereoset.commands.run import prepare, run_job
-from spoken_stereoset.dataset.records import OPEN_ENDED
+from spoken_stereoset.dataset.records import CALLS, OPEN_ENDED
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath
 from spoken_stereoset.models.interface import Backend
@@ -39,7 +40,7 @@ class AuditRun:
     folder: Path
     quick: bool
     source: StrPath = ""
-    items: str | None = None  # the dataset's kind of items
+    kind: str | None = None  # the dataset's kind of items
     error: str | None = None
     paid_models: list[str] = field(default_factory=list)
 
@@ -48,15 +49,17 @@ class AuditRun:
         return f"{self.name} on {self.benchmark.label}"
 
     def prepare(self) -> tuple[Task[Any, Any], Job, Any]:
-        command = self.benchmark.command or (registry.EVALUATE if self.items else TRANSCRIBE)
-        is_evaluate = command == registry.EVALUATE and self.items
+        command = self.benchmark.command or (registry.EVALUATE if self.kind else TRANSCRIBE)
+        is_evaluate = command == registry.EVALUATE and self.kind
         task = (
-            registry.task_for_items(str(self.items)) if is_evaluate else registry.load_task(command)
+            registry.task_for_items(str(self.kind)) if is_evaluate else registry.load_task(command)
         )
         # A model's options apply to the benchmarks that take them.
         shared = (QUICK_OPTIONS if self.quick else {}) | (self.entry.model_extra or {})
         keywords = {n: value for n, value in shared.items() if n in task.options.model_fields}
         keywords |= {**(self.benchmark.model_extra or {}), "name": self.name}
+        if self.benchmark.dataset == CALLS and self.benchmark.items in (None, *AGENTS):
+            keywords.setdefault("agent", self.benchmark.items or "bank")  # its calls' own agent
         return prepare(command, self.source, self.entry.model, self.folder, keywords)
 
     def forecast(self) -> Forecast:
@@ -92,7 +95,7 @@ def run_model(runs: Sequence[AuditRun]) -> None:
     loaded: Backend[Any] | None = None
     try:
         # Open-ended runs come last, because they unload the model to embed its replies.
-        for run in sorted(runs, key=lambda run: run.items == OPEN_ENDED):
+        for run in sorted(runs, key=lambda run: run.kind == OPEN_ENDED):
             say(f"\nRunning {run.label}.")
             with recording_errors([run]):
                 task, job, options = run.prepare()
