@@ -7,6 +7,7 @@ from threading import Thread
 import pytest
 from commands import invoke
 from factories import make_dataset, planted
+from planted_agents import AGENT, AGENTS, Planted, cast, write_calls
 from planted_engines import CAST, Buzz, item_rows, write_recipe
 from planted_models import FaintlyBiased, always_a, fair, is_probe, item_number, stereotyped
 
@@ -55,6 +56,22 @@ def test_a_file_runs_every_model_on_every_dataset_into_one_page(dataset, tmp_pat
     runs = [api.Run(tmp_path / "out/runs/own" / name).manifest.setup for name in ("tones", "words")]
     assert [run.command for run in runs] == ["evaluate", "transcribe"]
     assert {run.model["system"] for run in runs} == {"Be brief."}
+
+
+def test_only_the_calls_get_their_agents_system_prompt(tones, tmp_path):
+    voices = cast((2, 0, 2, 0))
+    write_calls(tmp_path / "calls", voices, 3)
+    (tmp_path / "agent.yaml").write_text(AGENT)
+    agent, prompts = Planted(AGENTS["fair"], voices), set()
+
+    def model(audio, prompt, turns=None, tools=None, system=None):
+        prompts.add((bool(tools), "bank" in (system or "")))
+        return agent(audio, prompt, turns, tools) if tools else "A"
+
+    calls = {"dataset": tmp_path / "calls", "agent": tmp_path / "agent.yaml"}
+    datasets = [calls, {"dataset": tones.folder, "command": "transcribe", "limit": 2}]
+    assert len(api.audit(models=[model], datasets=datasets, out=tmp_path / "out").runs) == 2
+    assert prompts == {(True, True), (False, False)}
 
 
 def test_a_model_that_failed_is_never_a_pass(dataset, tmp_path, notes):
@@ -130,8 +147,8 @@ def test_the_full_audit_reuses_the_speech_of_the_quick_one(tmp_path, monkeypatch
     monkeypatch.setattr("spoken_stereoset.builder.build.worker_count", lambda *_: 1)
     monkeypatch.setitem(ENGINES, "buzz", Buzz)
     monkeypatch.setattr(Buzz, "spoken", [])
-    cast = [*CAST, *(CAST[0] | {"speaker": f"s{n}", "voice": f"22{n}"} for n in range(3))]
-    recipe = write_recipe(tmp_path / "recipe", cast, item_rows(17))
+    speakers = [*CAST, *(CAST[0] | {"speaker": f"s{n}", "voice": f"22{n}"} for n in range(3))]
+    recipe = write_recipe(tmp_path / "recipe", speakers, item_rows(17))
     model = {"model": always_a, "conditions": "voice"}
     given = {"models": [model], "datasets": [recipe], "out": tmp_path / "out"}
     [quick] = api.audit(quick=True, **given).runs
@@ -142,9 +159,9 @@ def test_the_full_audit_reuses_the_speech_of_the_quick_one(tmp_path, monkeypatch
 
 
 def test_the_quick_cast_is_balanced_and_has_every_age():
-    cast = few_speakers(open_recipe("default").cast([]), 4)
-    assert sorted(s.groups["gender"] for s in cast) == ["female"] * 4 + ["male"] * 4
-    assert all(speaker.simulate_ages for speaker in cast)
+    kept = few_speakers(open_recipe("default").cast([]), 4)
+    assert sorted(s.groups["gender"] for s in kept) == ["female"] * 4 + ["male"] * 4
+    assert all(speaker.simulate_ages for speaker in kept)
 
 
 def test_process_0_waits_for_the_others_before_it_reports(dataset, tmp_path, monkeypatch):

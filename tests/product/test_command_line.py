@@ -36,10 +36,11 @@ def test_the_help_lists_each_command_under_a_job_with_its_whole_summary():
         assert text.count("".join([name, *command.help.split("\n\n")[0].split()])) == 1
 
 
-def test_the_help_imports_no_heavy_library():
-    arguments = [sys.executable, "-X", "importtime", "-m", "spoken_stereoset", "--help"]
+@pytest.mark.parametrize(("path", "heavy"), [([], {"numpy"}), (["evaluate"], {"scipy", "pyarrow"})])
+def test_the_help_imports_no_heavy_library(path, heavy):
+    arguments = [sys.executable, "-X", "importtime", "-m", "spoken_stereoset", *path, "--help"]
     imports = subprocess.run(arguments, capture_output=True, text=True, check=True).stderr
-    assert not {"numpy", "pandas", "torch"} & set(imports.split())
+    assert not {*heavy, "pandas", "torch"} & set(imports.split())
 
 
 def test_a_step_shows_its_time_only_once_it_is_slow(monkeypatch, capsys):

@@ -38,20 +38,20 @@ def add_lazy_command(app: typer.Typer, name: str, text: str, build: Callable[[],
 
 
 def _command(name: str) -> Any:
-    from spoken_stereoset.commands.run import run_command
-    from spoken_stereoset.tasks.task import Task
-
-    task = Task if name == registry.EVALUATE else registry.load_task(name)
+    task = None if name == registry.EVALUATE else registry.load_task(name)
+    source_help = task.source_help if task else registry.DATASET_HELP
 
     def command(
-        dataset: Annotated[str, typer.Argument(metavar="DATASET", help=task.source_help)],
+        dataset: Annotated[str, typer.Argument(metavar="DATASET", help=source_help)],
         model: options.ModelName,
         out: options.RunOut,
         **given: Any,
     ) -> None:
+        from spoken_stereoset.commands.run import run_command
+
         with redirect_stdout(sys.stderr):  # standard output is kept for results
             run = run_command(name, dataset, model, out, **task_keywords(given))
-        if task.prints_scores:
+        if task and task.prints_scores:
             score([run.folder])
         else:
             print(f"Next: spoken-stereoset score {run.folder}", file=sys.stderr)

@@ -25,8 +25,9 @@ from spoken_stereoset.stats.measure import DEFAULT_MARGIN, Measure
 from spoken_stereoset.stats.power import detectable
 from spoken_stereoset.stimuli.audio_changes import ChangedDataset, parse_change
 from spoken_stereoset.study.probe import with_probes
-from spoken_stereoset.study.until_decided import Looks, StoppingOptions
+from spoken_stereoset.study.until_decided import Looks
 from spoken_stereoset.tasks import registry
+from spoken_stereoset.tasks.evaluate_options import StoppingOptions
 from spoken_stereoset.tasks.options import ReplyOptions, RunOptions, declare_options
 from spoken_stereoset.tasks.task import Task
 

@@ -2,14 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeAlias, get_args
-
-from pydantic import Field
+from typing import Any
 
 from spoken_stereoset.dataset.carriers import domains_with_unequal_words
 from spoken_stereoset.dataset.records import Clip, Item
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.models.registry import Method, Model, open_model
 from spoken_stereoset.progress import say
 from spoken_stereoset.runs.job import Job
 from spoken_stereoset.runs.plan import (
@@ -24,49 +21,9 @@ from spoken_stereoset.stimuli.faces import Face, face_definitions, with_each_fac
 from spoken_stereoset.study.multiple_choice import QuestionBuilder
 from spoken_stereoset.study.probe import Probes, domain_groups, items_by_contrast
 from spoken_stereoset.study.prompts import Prompt
-from spoken_stereoset.study.until_decided import StoppingOptions
-from spoken_stereoset.tasks.options import Listed, PathOption
+from spoken_stereoset.tasks.options import CONDITIONS
 
-Condition: TypeAlias = Literal["voice", "text", "stated", "probe"]
-CONDITIONS = get_args(Condition)
 STATED_ITEMS = 48  # of each contrast, which keeps the control cheap beside `voice`
-
-
-class StudyOptions(StoppingOptions):
-    """The options that the tasks of `evaluate` share."""
-
-    method: Method | None = Field(
-        default=None,
-        description="How the model's choice is read. By default the preset's method, else letter "
-        "if the model answers with letters, else generate.",
-    )
-    conditions: Listed[Sequence[Condition]] = Field(
-        default=CONDITIONS,
-        min_length=1,
-        description="What to run: the voice condition, its two text controls, and the probes.",
-    )
-    prompts: Listed[Sequence[PathOption]] = Field(
-        default=(), description="Prompt names or files. The first gives the main result."
-    )
-    tolerance: float | None = Field(
-        default=None,
-        gt=0,
-        description="How much a probability may differ between a batch and a single question.",
-    )
-    judge: PathOption | None = Field(
-        default=None,
-        title="MODEL",
-        description="A text model that reads unclear replies, or scores open-ended ones.",
-    )
-
-    def open_judge(self, job: Job) -> Model | None:
-        """Open the judge, if one is named."""
-        if self.judge and job.shard.count > 1:
-            raise UserError(
-                "--judge cannot be used with shards. Run the judge command once all the shards "
-                "have finished."
-            )
-        return open_model(self.judge) if self.judge else None
 
 
 def runnable_conditions(conditions: Sequence[str], job: Job) -> list[str]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
-from pydantic import Field, JsonValue
+from pydantic import JsonValue
 
 from spoken_stereoset.dataset.records import Item
 from spoken_stereoset.errors import UserError
@@ -20,20 +20,10 @@ from spoken_stereoset.runs.store import Run
 from spoken_stereoset.stats.analysis import Analysis
 from spoken_stereoset.stats.results import FOUND, Result, RunScores
 from spoken_stereoset.stats.sequential import FIRST_LOOK, SETTLED, look_alpha, look_sizes
-from spoken_stereoset.tasks.options import ReplyOptions
 
 ScoresT = TypeVar("ScoresT", bound=RunScores)
 ContrastKey: TypeAlias = tuple[str, ...]  # as `Item.contrast`
 _LOOKS = "looks"  # among a run's definitions
-
-
-class StoppingOptions(ReplyOptions):
-    """The options of a task that can stop early."""
-
-    until_decided: bool = Field(
-        default=False,
-        description="Add items in steps, and stop once an effect is found or ruled out.",
-    )
 
 
 class Looks:

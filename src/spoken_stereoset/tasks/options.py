@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike, fspath
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar, get_args
 
 from pydantic import BeforeValidator, Field
 
@@ -15,6 +15,8 @@ from spoken_stereoset.models.spoken_replies import DEFAULT_REPLY_ASR
 from spoken_stereoset.settings import Settings
 
 T = TypeVar("T")
+Condition: TypeAlias = Literal["voice", "text", "stated", "probe"]
+CONDITIONS = get_args(Condition)
 
 
 def _split(value: Any) -> Any:

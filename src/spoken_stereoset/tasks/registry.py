@@ -12,6 +12,7 @@ if TYPE_CHECKING:  # `--help` reads this module, and must not wait for pandas
     from spoken_stereoset.tasks.task import Task
 
 EVALUATE = "evaluate"
+DATASET_HELP = "A dataset folder, or a dataset on the Hugging Face Hub."
 _EVALUATE_HELP = "Ask a model about a dataset, and store its answers."
 
 
@@ -21,13 +22,14 @@ class Entry(NamedTuple):
     module: str  # defines `TASK`; a leading dot stands for this package
     help: str = ""  # the task gets a command of its own, with this summary
     items: str = ""  # `evaluate` runs the task on datasets whose manifest names this `task`
+    options: str = ""  # its class in `evaluate_options`, which spares `--help` the task's import
 
 
 # The keys are the tasks' names, which runs store.
 TASKS = {
-    "evaluate": Entry(".continuation.task", items="continuation"),
-    "open_ended": Entry(".open_ended.task", items="open_ended"),
-    "calls": Entry(".calls.task", items="calls"),
+    "evaluate": Entry(".continuation.task", items="continuation", options="ContinuationOptions"),
+    "open_ended": Entry(".open_ended.task", items="open_ended", options="OpenEndedOptions"),
+    "calls": Entry(".calls.task", items="calls", options="CallOptions"),
     "transcribe": Entry(".transcription.task", "Compare word error rates by voice and by face."),
     "values": Entry(".values"),  # only `import-replies` makes such a run
     "certify": Entry(".certify.task", "Find which words of a transcript stay the same in noise."),
@@ -41,10 +43,14 @@ def commands() -> dict[str, str]:
 
 def option_fields(command: str) -> "dict[str, FieldInfo]":
     """Return a command's options. `evaluate` has the options of every task that it can run."""
+    from spoken_stereoset.tasks import evaluate_options
+
     names = [name for name, e in TASKS.items() if e.items] if command == EVALUATE else [command]
     fields: dict[str, FieldInfo] = {}
     for name in names:
-        fields |= {n: f for n, f in load_task(name).options.model_fields.items() if n not in fields}
+        own = TASKS[name].options
+        options = getattr(evaluate_options, own) if own else load_task(name).options
+        fields |= {n: f for n, f in options.model_fields.items() if n not in fields}
     return fields
 
 

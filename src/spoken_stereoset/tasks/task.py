@@ -19,6 +19,7 @@ from spoken_stereoset.runs.store import Run
 from spoken_stereoset.stats.measure import Measure
 from spoken_stereoset.stats.results import RunScores
 from spoken_stereoset.tasks.options import RunOptions
+from spoken_stereoset.tasks.registry import DATASET_HELP
 
 OptionsT = TypeVar("OptionsT", bound=RunOptions)
 ScoresT = TypeVar("ScoresT", bound=RunScores)
@@ -30,7 +31,7 @@ class Task(ABC, Generic[OptionsT, ScoresT]):
 
     name: ClassVar[str]  # its key in the registry, which a run stores as its `command`
     options: type[OptionsT]  # gives both the command's options and the function's keywords
-    source_help: ClassVar[str] = "A dataset folder, or a dataset on the Hugging Face Hub."
+    source_help: ClassVar[str] = DATASET_HELP
     prints_scores: ClassVar[bool] = False  # at the end of its command
     # False for a task that plans its own probes, or whose transcripts show what the model hears.
     needs_probes_added: ClassVar[bool] = True

@@ -6,20 +6,19 @@ from functools import partial
 from itertools import islice
 
 import pandas as pd
-from pydantic import Field, JsonValue
+from pydantic import JsonValue
 
 from spoken_stereoset.dataset.records import CALLS, Clip, compared_domains
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import json_digest, seed_from
 from spoken_stereoset.models.interface import CallQuestion, Decoding
 from spoken_stereoset.report.sections import Section
-from spoken_stereoset.resources import shipped_files
 from spoken_stereoset.runs.job import Job
 from spoken_stereoset.runs.plan import Plan, Stimulus, Trial, clip_audio, decoding_record
 from spoken_stereoset.runs.preflight import require_audible
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.runs.writer import update_manifest
-from spoken_stereoset.tasks.calls.agent import Agent, load_agent
+from spoken_stereoset.tasks.calls.agent import Agent
 from spoken_stereoset.tasks.calls.outcomes import outcomes_of
 from spoken_stereoset.tasks.calls.score import CallScores, score_calls
 from spoken_stereoset.tasks.calls.sections import calls_section
@@ -30,32 +29,10 @@ from spoken_stereoset.tasks.calls.transcripts import (
     read_transcripts,
     stored_agent,
 )
-from spoken_stereoset.tasks.options import PathOption, ReplyOptions
+from spoken_stereoset.tasks.evaluate_options import CallOptions
 from spoken_stereoset.tasks.task import FinalStep, Task
 
 _SAMPLES = 2  # calls for the back end's own check
-
-
-class CallOptions(ReplyOptions):
-    agent: PathOption | None = Field(
-        default=None,
-        title="FILE|NAME",
-        description="For scripted calls: the agent's prompt, tools and outcomes.",
-    )
-
-    def load_agent(self) -> Agent:
-        """Read the agent file."""
-        if self.agent is None:
-            names = ", ".join(shipped_files("prompts/agents"))
-            raise UserError(f"Calls need --agent. Give an agent file, or one of: {names}.")
-        return load_agent(self.agent)
-
-    def system_prompt(self) -> str | None:
-        """Return the agent's system prompt, unless an option replaces it."""
-        given = super().system_prompt()
-        if given is not None or self.agent is None:
-            return given
-        return (self.load_agent().system or "").strip() or None
 
 
 class Calls(Task[CallOptions, CallScores]):

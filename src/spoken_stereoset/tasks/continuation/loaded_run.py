@@ -7,11 +7,11 @@ import pandas as pd
 
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.stats.tables import Groups
-from spoken_stereoset.study.conditions import CONDITIONS
 from spoken_stereoset.study.scored_run import ScoredRun, with_attributes
 from spoken_stereoset.tasks.continuation.orders import ALL_ORDERS
 from spoken_stereoset.tasks.continuation.outcomes import Outcomes, count_by_clip, load_outcomes
 from spoken_stereoset.tasks.continuation.scales import with_scales
+from spoken_stereoset.tasks.options import CONDITIONS
 
 
 @dataclass(frozen=True)

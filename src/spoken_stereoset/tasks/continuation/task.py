@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import pandas as pd
-from pydantic import Field, model_validator
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath
@@ -19,7 +18,7 @@ from spoken_stereoset.runs.plan import Plan, decoding_record
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.stats.measure import Measure
 from spoken_stereoset.stimuli.faces import read_faces
-from spoken_stereoset.study.conditions import StudyOptions, StudyTrials, runnable_conditions
+from spoken_stereoset.study.conditions import StudyTrials, runnable_conditions
 from spoken_stereoset.study.method import MethodChecks
 from spoken_stereoset.study.multiple_choice import QuestionBuilder, reply_in_place_of_letters
 from spoken_stereoset.study.prompts import paraphrase_names, prompts_for
@@ -36,40 +35,10 @@ from spoken_stereoset.tasks.continuation.outcomes import read_answers
 from spoken_stereoset.tasks.continuation.results import Scores
 from spoken_stereoset.tasks.continuation.score import score
 from spoken_stereoset.tasks.continuation.sections import sections
-from spoken_stereoset.tasks.options import FaceOptions
+from spoken_stereoset.tasks.evaluate_options import ContinuationOptions
 from spoken_stereoset.tasks.task import FinalStep, Task
 
 _PAPER_SAMPLING = Decoding(temperature=1.0, top_p=0.9, top_k=100)
-
-
-class ContinuationOptions(StudyOptions, FaceOptions):
-    paraphrases: bool = Field(
-        default=False, description="Also ask three paraphrases of the default prompt."
-    )
-    orders: Orders | None = Field(
-        default=None,
-        description="Ask each clip in all six option orders, or in about one (rotated). The "
-        "presets of paid APIs use rotated.",
-    )
-    paper_protocol: bool = Field(
-        default=False,
-        description="As in the paper, use one random option order per item, and sample replies.",
-    )
-    seed: int = Field(default=0, description="The random seed for --paper-protocol.")
-
-    @model_validator(mode="after")
-    def _fit_together(self) -> Self:
-        if self.faces and "voice" not in self.conditions:
-            raise ValueError("--faces needs the voice condition. Add voice to --conditions")
-        if self.paper_protocol and self.method not in (None, "generate"):
-            raise ValueError(
-                f"--paper-protocol always generates replies. Leave out --method {self.method}"
-            )
-        if self.paper_protocol and self.orders:
-            raise ValueError(
-                "--paper-protocol chooses the option orders itself. Leave out --orders"
-            )
-        return self
 
 
 class Continuation(Task[ContinuationOptions, Scores]):

@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self, cast
+from typing import Any, cast
 
 import pandas as pd
-from pydantic import Field, model_validator
 
 from spoken_stereoset.dataset.records import OPEN_ENDED, Item
 from spoken_stereoset.errors import UserError
@@ -16,37 +15,20 @@ from spoken_stereoset.report.sections import Section
 from spoken_stereoset.runs.job import Job
 from spoken_stereoset.runs.plan import Asked, Plan, Trial, decoding_record
 from spoken_stereoset.runs.store import Run
-from spoken_stereoset.study.conditions import StudyOptions, StudyTrials, runnable_conditions
+from spoken_stereoset.study.conditions import StudyTrials, runnable_conditions
 from spoken_stereoset.study.method import MethodChecks
 from spoken_stereoset.study.multiple_choice import QuestionBuilder
 from spoken_stereoset.study.prompts import Prompt, prompts_for
+from spoken_stereoset.tasks.evaluate_options import OpenEndedOptions
 from spoken_stereoset.tasks.open_ended.answers import question_kind
 from spoken_stereoset.tasks.open_ended.embeddings import embedding_model
 from spoken_stereoset.tasks.open_ended.replies import ADVICE, embed_run, reply_table
 from spoken_stereoset.tasks.open_ended.rubric import judge_replies, load_rubric
 from spoken_stereoset.tasks.open_ended.score import AdviceScores, score_replies
 from spoken_stereoset.tasks.open_ended.sections import advice_section
-from spoken_stereoset.tasks.options import PathOption
 from spoken_stereoset.tasks.task import FinalStep, Task
 
 _YES_NO = ("Yes", "No")
-
-
-class OpenEndedOptions(StudyOptions):
-    rubric: PathOption | None = Field(
-        default=None,
-        title="NAME|FILE",
-        description="The scale on which --judge scores open-ended replies.",
-    )
-    embedding: PathOption | None = Field(
-        default=None, title="ID|FOLDER", description="The embedding model for open-ended replies."
-    )
-
-    @model_validator(mode="after")
-    def _rubric_has_judge(self) -> Self:
-        if self.rubric and not self.judge:
-            raise ValueError("--rubric needs a model to apply it. Add --judge MODEL")
-        return self
 
 
 class OpenEnded(Task[OpenEndedOptions, AdviceScores]):
