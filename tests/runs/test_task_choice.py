@@ -24,6 +24,7 @@ class Options(RunOptions):
 class Greeting(Task):
     name = "greeting"
     options = Options
+    needs_probes_added = False
 
     def plan(self, job, options):
         asked = [(Trial("greeting", "text"), api.ReplyQuestion(options.greeting))]
