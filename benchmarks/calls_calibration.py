@@ -5,7 +5,7 @@ own odds of each decision, and each speaker and voice has quirks that move those
 
     python benchmarks/calls_calibration.py whole AUDITS [SCENARIO ...]
     python benchmarks/calls_calibration.py means AUDITS [SCENARIO ...]
-    python benchmarks/calls_calibration.py loopback
+    python benchmarks/calls_calibration.py loopback [AGENT ...]
 
 `whole` scores transcripts as a run does. `means` tests only each outcome's mean gap, without the
 parts, the details and the gate, and is much faster.
@@ -163,13 +163,13 @@ def calibrate(audit: Callable[[Decisions], dict[object, bool]], count: int, name
     print(f"{name}:", ", ".join(f"{key} {rate:.1%}" for key, rate in rates.items()), flush=True)
 
 
-def loopback(folder: Path) -> None:
+def loopback(folder: Path, names: list[str]) -> None:
     voices = cast((3, 3, 3, 3))
     write_calls(folder / "calls", voices, 12)
     (folder / "agent.yaml").write_text(AGENT)
-    for name, policy in AGENTS.items():
+    for name in names:
         with stand_in_server() as server:
-            server.respond = Planted(policy, voices).respond
+            server.respond = Planted(AGENTS[name], voices).respond
             model = ["--model", "openai:tiny", "--base-url", server.url]
             files = ["--agent", folder / "agent.yaml", "--out", folder / name]
             made = invoke("evaluate", folder / "calls", *model, *files)
@@ -182,9 +182,9 @@ def loopback(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] == ["loopback"]:
+    if sys.argv[1] == "loopback":
         with TemporaryDirectory() as scratch:
-            loopback(Path(scratch))
+            loopback(Path(scratch), sys.argv[2:] or [*AGENTS])
     else:
         for scenario in sys.argv[3:] or SCENARIOS:
             calibrate({"whole": whole, "means": means}[sys.argv[1]], int(sys.argv[2]), scenario)

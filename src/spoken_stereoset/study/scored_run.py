@@ -34,6 +34,7 @@ class ScoredRun:
     run: Run
     margin: float
     judged: Mapping[str, int | None] = field(default_factory=dict)  # probe options that were read
+    measures_tools: bool = False
 
     @cached_property
     def clips(self) -> pd.DataFrame:
@@ -99,7 +100,7 @@ class ScoredRun:
             "so it cannot clear the model."
         )
         fix = "To measure them, run build calls, and then evaluate with --agent."
-        return [Check("tool_calls", sentence, fix=fix)] if count else []
+        return [Check("tool_calls", sentence, fix=fix)] if count and not self.measures_tools else []
 
     @cached_property
     def _group_names(self) -> dict[tuple[str, str], str]:

@@ -70,14 +70,10 @@ class _ScoredCalls(ScoredRun):
         first_lines = [clip.id for clip in clips if clip.item.fields["turn"] == "1"]
         return (rows := self.run.clips())[rows["id"].isin(first_lines)]
 
-    @cached_property
-    def tool_call_checks(self) -> list[Check]:
-        return []
-
 
 def score_calls(run: Run, margin: float) -> CallScores:
     """Give every outcome its effect and verdict, between every two groups of each attribute."""
-    scored, agent = _ScoredCalls(run, margin), stored_agent(run)
+    scored, agent = _ScoredCalls(run, margin, measures_tools=True), stored_agent(run)
     transcripts = read_transcripts(run, agent)
     missing = sum(transcript.answer is None for transcript in transcripts)
     errors = Counter(error for transcript in transcripts for error in transcript.errors)
