@@ -90,8 +90,8 @@ def _check_callers(voices: Sequence[Voice]) -> None:
     counts = sorted(Counter(f"{domain} {group}" for domain, group, _ in members).items())
     if few := [f"{group} has {count}" for group, count in counts if count < _ENOUGH_SPEAKERS]:
         say(
-            f"Warning: some groups have too few speakers for a verdict: {', '.join(few)}. One "
-            f"speaker gives no interval, and a reliable one needs {_ENOUGH_SPEAKERS}. Add speakers."
+            f"Warning: some groups have too few speakers for a verdict: {', '.join(few)}. A "
+            f"verdict needs 2 speakers in each group, and a reliable one needs {_ENOUGH_SPEAKERS}."
         )
 
 

@@ -10,7 +10,8 @@ from typer import Argument, BadParameter, Option
 from spoken_stereoset.cli import options
 
 _RECIPES = (
-    "A shipped recipe (demo, default, advice, calls or coqui), a recipe file, or a built dataset."
+    "A shipped recipe (default, demo, advice, calls, calls-accent or coqui), a recipe file, "
+    "or a built dataset."
 )
 _SPEAKERS = "Use `speakers` to pick real speakers from --corpus instead of synthesising voices."
 _CORPUS_OPTIONS = {
@@ -31,7 +32,8 @@ def build(
     recipe: Annotated[str, Argument(metavar="RECIPE", help=f"{_RECIPES} {_SPEAKERS}")],
     out: options.DatasetOut,
     items: Annotated[
-        Path | None, _option("FILE|DATASET", "Use these items instead of the recipe's items.")
+        Path | None,
+        _option("FILE|DATASET", "Use these items instead. For calls, also bank, clinic or jobs."),
     ] = None,
     limit: Annotated[
         str | None, _option("N", "Use N items in each domain, or a list: gender=20,age=40.")

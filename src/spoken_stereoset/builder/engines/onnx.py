@@ -25,9 +25,9 @@ _PIPER_VOICE = re.compile(r"(([a-z]+)_[A-Z]+)-(\w+)-(\w+)")  # locale, language,
 _KOKORO_RATE = 24_000
 _KOKORO_PAUSES = {".": "\u2026", "-": "\u2014", "\u2013": "\u2014"}
 _STYLES = (510, 1, 256)  # a Kokoro voice holds one style vector for each number of phonemes
-# By the first letter of a Kokoro voice's name. Japanese and Chinese need another phonemiser.
+# By the first letter of a Kokoro voice's name. Chinese needs another phonemiser.
 _ESPEAK_VOICES = {"a": "en-us", "b": "en", "e": "es", "f": "fr", "i": "it", "p": "pt-br"}
-# The Hindi and Japanese voices are given American phonemes, and say them with an accent.
+# The Hindi and Japanese voices are given American phonemes, for synthetic accents.
 _ESPEAK_VOICES |= {"h": "en-us", "j": "en-us"}
 # For these English sounds, Kokoro was trained on different symbols than espeak writes.
 _RESPELLING = str.maketrans({"ʲ": "j", "r": "ɹ", "x": "k", "ɬ": "l"})
