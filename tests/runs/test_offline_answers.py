@@ -7,10 +7,13 @@ import re
 import pytest
 import soundfile
 from commands import invoke
-from factories import make_dataset, write_rows
+from factories import make_dataset, make_voice, tone, write_rows, write_takes
 from planted_models import FaintlyBiased, erratic, heard_group
 
 from spoken_stereoset import api
+from spoken_stereoset.audio import Recording
+from spoken_stereoset.dataset.records import Item
+from spoken_stereoset.dataset.writer import NewClip
 
 OPTIONS = {"conditions": "voice,text,probe", "orders": "rotated"}
 
@@ -113,3 +116,12 @@ def test_export_refuses_what_needs_a_live_model(tones, tmp_path, options):
     with pytest.raises(api.UserError, match="export"):
         api.export(tones, tmp_path, **options)
     assert not any(tmp_path.iterdir())
+
+
+def test_export_refuses_calls(tmp_path):
+    line = Item("fee-1", "calls", "Please remove the fee.", fields={"call": "fee", "turn": "1"})
+    sound = Recording(tone(200, 0.1), "tone", 16_000)
+    clips = [NewClip(group, line, make_voice(group, 0), sound) for group in ("female", "male")]
+    dataset = write_takes(tmp_path / "calls", clips, "calls")
+    with pytest.raises(api.UserError, match="Calls cannot be exported"):
+        api.export(dataset, tmp_path / "requests", agent="bank")
