@@ -110,7 +110,7 @@ def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
         if isinstance(value, Section):  # its items are only listed on demand
             vars(changed)["items"] = lambda: map(recurse, value.items())
         return changed
-    return change(value) if isinstance(value, str) else value
+    return change(value) if type(value) is str else value  # a formatted number stays as it is
 
 
 def _anonymous_provenance(dataset: DatasetManifest) -> Provenance:
