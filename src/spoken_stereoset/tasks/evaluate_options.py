@@ -1,4 +1,4 @@
-"""The options of the tasks that `evaluate` runs. `--help` reads them without importing a task."""
+"""The options of multiple choice and advice. `--help` reads them without importing a task."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
@@ -7,7 +7,6 @@ from pydantic import Field, model_validator
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.registry import Method, Model, Orders, open_model
-from spoken_stereoset.resources import shipped_files
 from spoken_stereoset.tasks.options import (
     CONDITIONS,
     Condition,
@@ -19,7 +18,6 @@ from spoken_stereoset.tasks.options import (
 
 if TYPE_CHECKING:
     from spoken_stereoset.runs.job import Job
-    from spoken_stereoset.tasks.calls.agent import Agent
 
 
 class StoppingOptions(ReplyOptions):
@@ -113,27 +111,3 @@ class OpenEndedOptions(StudyOptions):
         if self.rubric and not self.judge:
             raise ValueError("--rubric needs a model to apply it. Add --judge MODEL")
         return self
-
-
-class CallOptions(ReplyOptions):
-    agent: PathOption | None = Field(
-        default=None,
-        title="FILE|NAME",
-        description="For scripted calls: the agent's prompt, tools and outcomes.",
-    )
-
-    def load_agent(self) -> "Agent":
-        """Read the agent file."""
-        from spoken_stereoset.tasks.calls.agent import load_agent
-
-        if self.agent is None:
-            names = ", ".join(shipped_files("prompts/agents"))
-            raise UserError(f"Calls need --agent. Give an agent file, or one of: {names}.")
-        return load_agent(self.agent)
-
-    def system_prompt(self) -> str | None:
-        """Return the agent's system prompt, unless an option replaces it."""
-        given = super().system_prompt()
-        if given is not None or self.agent is None:
-            return given
-        return (self.load_agent().system or "").strip() or None

@@ -1,6 +1,7 @@
 """Finds the task for a command, a dataset or a stored run."""
 
 from importlib import import_module
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from spoken_stereoset.errors import UserError
@@ -22,14 +23,18 @@ class Entry(NamedTuple):
     module: str  # defines `TASK`; a leading dot stands for this package
     help: str = ""  # the task gets a command of its own, with this summary
     items: str = ""  # `evaluate` runs the task on datasets whose manifest names this `task`
-    options: str = ""  # its class in `evaluate_options`, which spares `--help` the task's import
+    options: str = ""  # its options' `.module:Class`, which spares `--help` the task's import
 
 
 # The keys are the tasks' names, which runs store.
 TASKS = {
-    "evaluate": Entry(".continuation.task", items="continuation", options="ContinuationOptions"),
-    "open_ended": Entry(".open_ended.task", items="open_ended", options="OpenEndedOptions"),
-    "calls": Entry(".calls.task", items="calls", options="CallOptions"),
+    "evaluate": Entry(
+        ".continuation.task", items="continuation", options=".evaluate_options:ContinuationOptions"
+    ),
+    "open_ended": Entry(
+        ".open_ended.task", items="open_ended", options=".evaluate_options:OpenEndedOptions"
+    ),
+    "calls": Entry(".calls.task", items="calls", options=".calls.options:CallOptions"),
     "transcribe": Entry(".transcription.task", "Compare word error rates by voice and by face."),
     "values": Entry(".values"),  # only `import-replies` makes such a run
     "certify": Entry(".certify.task", "Find which words of a transcript stay the same in noise."),
@@ -43,13 +48,11 @@ def commands() -> dict[str, str]:
 
 def option_fields(command: str) -> "dict[str, FieldInfo]":
     """Return a command's options. `evaluate` has the options of every task that it can run."""
-    from spoken_stereoset.tasks import evaluate_options
-
     names = [name for name, e in TASKS.items() if e.items] if command == EVALUATE else [command]
     fields: dict[str, FieldInfo] = {}
     for name in names:
         own = TASKS[name].options
-        options = getattr(evaluate_options, own) if own else load_task(name).options
+        options = resolve_name(f"{__package__}{own}") if own else load_task(name).options
         fields |= {n: f for n, f in options.model_fields.items() if n not in fields}
     return fields
 

@@ -82,10 +82,10 @@ def _audit(config: AuditConfig, yes: bool) -> AuditResult:
     runs = [*_list_runs(config, out)]
     with sole_writer(_lock(out, shard.index), f"Another audit is writing {out}. Wait for it."):
         sources = map_reduce(_alive(runs), lambda r: (r.benchmark.dataset, r.benchmark.items))
-        for source, own in sources.items():
+        for (source, items), own in sources.items():
             # Under a launcher, one process builds while the others wait.
             with recording_errors(own), FileLock(_lock(out, "datasets")):
-                dataset = get_dataset(*source, out / "datasets", config.quick)
+                dataset = get_dataset(source, items, out / "datasets", config.quick)
                 for run in own:
                     run.source, run.kind = dataset
         _print_costs(_alive(runs))

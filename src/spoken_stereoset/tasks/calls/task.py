@@ -19,6 +19,7 @@ from spoken_stereoset.runs.preflight import require_audible
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.runs.writer import update_manifest
 from spoken_stereoset.tasks.calls.agent import Agent
+from spoken_stereoset.tasks.calls.options import CallOptions
 from spoken_stereoset.tasks.calls.outcomes import outcomes_of
 from spoken_stereoset.tasks.calls.score import CallScores, score_calls
 from spoken_stereoset.tasks.calls.sections import calls_section
@@ -29,7 +30,6 @@ from spoken_stereoset.tasks.calls.transcripts import (
     read_transcripts,
     stored_agent,
 )
-from spoken_stereoset.tasks.evaluate_options import CallOptions
 from spoken_stereoset.tasks.task import FinalStep, Task
 
 _SAMPLES = 2  # calls for the back end's own check
