@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from more_itertools import unique_everseen
+
 from spoken_stereoset.errors import UserError, unknown_name
 from spoken_stereoset.stats.analysis import Analysis
 from spoken_stereoset.stats.comparison import Comparison
@@ -113,10 +115,18 @@ def gate(
     if not outcome.doubts and not tested:
         outcome.add_doubt("The run measures no effect that a limit applies to.")
     uses = Counter(result.label for result in tested)
-    for result in tested:
+    for result in unique_everseen(tested, key=_cause):
         label = f"{result.label}, {result.measure}" if uses[result.label] > 1 else result.label
         outcome.add_result(label, result)
     return outcome
+
+
+def _cause(result: Result) -> object:
+    """Give the same key to a contrast's results that only the same checks keep from passing."""
+    is_blocked = result.checks and result.passing_limit is None and not result.excesses
+    return (
+        (result.label, *(check.sentence for check in result.checks)) if is_blocked else id(result)
+    )
 
 
 def gate_runs(runs: Mapping[str, RunScores], limit: float) -> Gate:

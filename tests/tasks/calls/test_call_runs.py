@@ -100,7 +100,9 @@ def test_an_endless_agent_is_stopped_counted_and_not_cleared(folder, tmp_path):
 
     scores = api.score(evaluate(folder, endless, tmp_path, limit=2))
     assert scores.errors["stopped"] == scores.trials == 32
-    assert api.gate(scores, 5).exit_status == 4
+    gate = api.gate(scores, 5)
+    assert gate.exit_status == 4
+    assert len(gate.doubts) < len(scores.results) / 2
 
 
 def test_a_model_without_turns_is_refused_before_any_call(folder, tmp_path):

@@ -71,8 +71,9 @@ def _headlines(label: str, results: Sequence[OutcomeResult]) -> Iterator[Headlin
         main = replace(main, finding=finding, summary=finding + main.summary[len(main.finding) :])
     found = [result for result in others if _is_found(result)]
     left = [r.measure for r in others if r.gated and not r.is_cleared and not _is_found(r)]
-    note = f" Also not shown to be within the limit: {listing(left)}." if left else ""
-    yield replace(main, summary=main.summary + note)
+    note = f" Also not shown to be within the limit: {listing(left)}."
+    is_explained = worst.checks and all(result.checks == worst.checks for result in others)
+    yield replace(main, summary=main.summary + note) if left and not is_explained else main
     yield from (replace(headline(r, f"{label}, {r.measure}"), has_column=False) for r in found)
 
 
