@@ -1,6 +1,5 @@
 """The `spoken-stereoset` command."""
 
-import atexit
 import gc
 import sys
 from io import TextIOWrapper
@@ -78,7 +77,6 @@ def _options(
 def main() -> None:
     # By default, Python scans every imported module and loaded answer again and again.
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

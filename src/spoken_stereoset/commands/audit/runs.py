@@ -1,5 +1,6 @@
 """Forecasts and executes the runs of an audit. A run that fails does not stop the others."""
 
+import re
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -88,6 +89,8 @@ def recording_errors(runs: Sequence[AuditRun]) -> Iterator[None]:
         for run in runs:
             run.error = str(error) if is_expected else repr(error)
         say(f"Error in {', '.join(run.label for run in runs)}: {runs[0].error}")
+        if re.search(r"--\w", runs[0].error or ""):
+            say("To give a run an option that `audit` lacks, use an audit file (docs/audit.md).")
 
 
 def run_model(runs: Sequence[AuditRun]) -> None:
