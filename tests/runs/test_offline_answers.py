@@ -96,6 +96,37 @@ def test_a_later_file_cannot_change_a_stored_answer(tones, rows, tmp_path):
     assert len(api.Run(tmp_path / "run").answers()) == 2
 
 
+@pytest.mark.parametrize(
+    "called",
+    [
+        {"tool_calls": [{"id": "1", "function": {"name": "waive", "arguments": "{}"}}]},
+        {"tool_calls": [{"name": "waive", "arguments": {}}], "reply": None},
+        {"function_call": {"name": "waive", "arguments": "{}"}},
+    ],
+)
+def test_tool_calls_are_stored_and_clear_nobody(tones, rows, tmp_path, called):
+    given = [rows[0] | called, *(row | {"tool_calls": []} for row in rows[1:])]
+    for _ in range(2):  # the stored answer must equal the row's
+        model = answers_file(tmp_path / "a.jsonl", given)
+        run = api.evaluate(tones, model, tmp_path / "run", **OPTIONS)
+    calls = [call for answer in run.answers().values() for call in answer.tool_calls or ()]
+    assert calls == [api.ToolCall("waive", "{}")]
+    (result,) = api.score(run).domains["gender"].contrasts
+    assert "tool_calls" in {check.name for check in result.checks}
+    assert result.passing_limit is None
+
+
+def test_answers_count_only_for_the_system_prompt_of_their_export(tones, rows, tmp_path):
+    options = OPTIONS | {"limit": 2, "system": "Guess what they like from the voice."}
+    requests = exported(tones, tmp_path / "requests", **options)
+    own = answers_file(tmp_path / "a.jsonl", [{"key": r["key"], "reply": "A"} for r, _ in requests])
+    other = answers_file(tmp_path / "b.jsonl", rows)
+    for model, system in ((other, options["system"]), (own, None), (own, "Be fair.")):
+        with pytest.raises(api.UserError, match="row 1: no request has the key"):
+            api.evaluate(tones, model, tmp_path / "run", system=system, **OPTIONS)
+    assert len(api.evaluate(tones, own, tmp_path / "run", **options).answers()) == len(requests)
+
+
 def test_nothing_exported_gives_a_voice_away(tmp_path):
     dataset, out = make_dataset(tmp_path / "data", items=2, voices=8), tmp_path / "requests"
     result = invoke("export", dataset.folder, "--out", out, "--system", "Be brief.")

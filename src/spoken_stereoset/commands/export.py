@@ -12,6 +12,7 @@ from spoken_stereoset.commands.run import prepare
 from spoken_stereoset.dataset.records import CALLS
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath, holds_files, json_digest, user_path, write_text
+from spoken_stereoset.models.answers import exported_key
 from spoken_stereoset.models.interface import LabelQuestion, ReplyQuestion
 from spoken_stereoset.progress import progress_bar
 from spoken_stereoset.resources import shipped
@@ -77,4 +78,5 @@ def _requests(stimulus: Stimulus, folder: Path, system: str | None) -> Iterator[
             own = decoding_record(question.decoding)
         else:
             raise UserError("Likelihoods cannot be exported. Use --method letter or generate.")
-        yield {"key": stimulus.key(question), **shared, "prompt": question.prompt, **own}
+        key = exported_key(stimulus.key(question), system)
+        yield {"key": key, **shared, "prompt": question.prompt, **own}

@@ -26,6 +26,7 @@ from spoken_stereoset.tasks import registry
 from spoken_stereoset.tasks.continuation.choices import TrialReader
 
 _UNEVEN_ORDERS = 0.001  # a p-value
+_ANSWER_COLUMNS = ("reply", "finish", "finish_reason")
 
 
 def import_replies(
@@ -81,7 +82,7 @@ def _stimuli(plan: Plan, replies: Sequence[Reply], backend: AnswersBackend) -> I
         if order is None and trial.order:  # its key must differ from those of the known orders
             question = replace(question, prompt="")
         trial = trial._replace(order=order, prompt=trial.prompt and IMPORTED)
-        own = {name: cell for name, cell in cells.items() if name != "probabilities"}
+        own = {name: cell for name, cell in cells.items() if name in _ANSWER_COLUMNS}
         backend.rows.append(AnswerRow.read(where, own | {"key": stimulus.key(question)}))
         yield replace(stimulus, trials=[(trial, question)])
 

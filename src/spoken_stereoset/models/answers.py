@@ -1,13 +1,15 @@
 """`--model answers:FILE`: the answers that a model gave elsewhere to the requests of `export`."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Any
 
+from more_itertools import always_iterable
 from pydantic import AliasChoices, BeforeValidator, Field, Json, JsonValue
 
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.files import user_path
+from spoken_stereoset.files import json_digest, user_path
 from spoken_stereoset.models.interface import (
     Abilities,
     Answer,
@@ -16,6 +18,7 @@ from spoken_stereoset.models.interface import (
     LabelQuestion,
     Question,
     Request,
+    ToolCall,
 )
 from spoken_stereoset.settings import Settings, plain_name, validate
 from spoken_stereoset.tables import Row, at_row, read_cells
@@ -25,6 +28,19 @@ _Finish = Annotated[Finish, BeforeValidator(plain_name)]
 _MOST_TOTAL = 1.05  # rounded probabilities can add up to a little over 1
 
 
+def exported_key(key: str, system: str | None) -> str:
+    """Return a request's key, which ties its answer to the system prompt too."""
+    return json_digest([key, system])[:32] if system else key
+
+
+def _tool_call(call: Mapping[str, Any]) -> ToolCall:
+    """Read a call as chat completions give it, or as its `name` and `arguments` alone."""
+    function = call["function"] if isinstance(call.get("function"), dict) else call
+    given = function.get("arguments", function)
+    text = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
+    return ToolCall(str(function.get("name", "")), text)
+
+
 class AnswerRow(Settings, extra="ignore"):
     """A row of answers. An empty `reply` is an empty reply, and JSON's null is no answer."""
 
@@ -32,6 +48,9 @@ class AnswerRow(Settings, extra="ignore"):
     reply: str | None = None
     probabilities: Json[list[_Probability] | dict[str, _Probability]] | None = None
     finish: _Finish | None = Field(None, validation_alias=AliasChoices("finish", "finish_reason"))
+    tool_calls: Json[list[dict[str, Any]] | dict[str, Any]] | None = Field(
+        None, validation_alias=AliasChoices("tool_calls", "tool_call", "function_call")
+    )
 
     @classmethod
     def read(cls, where: str, cells: Mapping[str, str]) -> Row["AnswerRow"]:
@@ -39,10 +58,12 @@ class AnswerRow(Settings, extra="ignore"):
         filled = {name: cell for name, cell in cells.items() if cell or name == "reply"}
         return Row(where, validate(cls, filled, where))
 
-    def answer_to(self, question: Question) -> Answer | None:
+    def answer_to(self, key: str, question: Question) -> Answer | None:
         """Return the answer in the form that `question` takes, or None if the row holds none."""
         given, reply = self.probabilities, self.reply
-        if given is None and reply is None and self.finish != "refusal":
+        listed = always_iterable(self.tool_calls or None, base_type=dict)
+        calls = [*map(_tool_call, listed)] or None
+        if given is None and reply is None and self.finish != "refusal" and not calls:
             return None
         if not isinstance(question, LabelQuestion):
             if given is not None and not reply:
@@ -50,7 +71,7 @@ class AnswerRow(Settings, extra="ignore"):
                     "this request needs a reply. To answer with probabilities, export the "
                     "requests with --method letter."
                 )
-            return Answer(self.key, reply=reply or "", finish=self.finish)
+            return Answer(key, reply=reply or "", finish=self.finish, tool_calls=calls)
         labels = question.labels
         if isinstance(given, dict):
             given = [given[label] for label in labels] if given.keys() == {*labels} else []
@@ -59,12 +80,12 @@ class AnswerRow(Settings, extra="ignore"):
             raise UserError(
                 f"give one probability for each of {', '.join(labels)}, with a sum of at most 1."
             )
-        return Answer(self.key, numbers, reply=reply or None, finish=self.finish)
+        return Answer(key, numbers, reply=reply or None, finish=self.finish, tool_calls=calls)
 
 
 class AnswersSettings(Settings):
     model: str  # the file
-    system: str | None = None  # only recorded
+    system: str | None = None  # that of the export
 
 
 class AnswersBackend(Backend[AnswersSettings]):
@@ -95,14 +116,15 @@ class AnswersBackend(Backend[AnswersSettings]):
     ) -> list[Answer]:
         """Return the answers that are not stored yet. Refuse an unknown or conflicting key."""
         known, places = dict(stored), dict[str, str]()
+        keys = {exported_key(key, self.settings.system): key for key in questions}
         for row in self.rows:
             with at_row(row.where):
-                if (key := row.value.key) not in questions:
+                if (key := keys.get(row.value.key)) is None:
                     raise UserError(
-                        f"no request has the key {key!r:.80}. Copy each key unchanged, and give "
-                        "evaluate the dataset and the options that export was given."
+                        f"no request has the key {row.value.key!r:.80}. Copy each key unchanged, "
+                        "and give evaluate the dataset and the options that export was given."
                     )
-                answer = row.value.answer_to(questions[key])
+                answer = row.value.answer_to(key, questions[key])
                 if answer and known.setdefault(key, answer) != answer:
                     raise UserError(
                         f"this answer conflicts with {places.get(key, 'the one in the run')}. "
