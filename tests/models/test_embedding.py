@@ -47,3 +47,11 @@ def test_an_encoder_with_a_further_layer_is_refused(tmp_path):
     save_encoder(tmp_path, {"pooling_mode_cls_token": True}, "Dense")
     with pytest.raises(UserError, match="Dense"):
         Embedder(pin(str(tmp_path)))
+
+
+def test_long_texts_do_not_make_a_batch_larger(tmp_path):
+    save_encoder(tmp_path, {"pooling_mode_mean_tokens": True})
+    embedder, sizes = Embedder(pin(str(tmp_path))), []
+    embedder._model.embeddings.register_forward_hook(lambda _, __, out: sizes.append(len(out)))
+    assert len(embedder.embed(["A pebble. " * 3000] * 2)) == 2
+    assert max(sizes) <= 16 < sum(sizes)

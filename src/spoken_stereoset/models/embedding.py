@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
-from more_itertools import chunked
+from more_itertools import chunked, map_reduce
 from numpy.typing import NDArray
 
 from spoken_stereoset.errors import UserError
@@ -17,7 +17,7 @@ from spoken_stereoset.models.common.devices import checked_device
 from spoken_stereoset.models.common.weights import Checkpoint, load_weights
 
 _WINDOW_TOKENS = 128  # the length on which the sentence-transformers models were trained
-_BATCH = 32
+_BATCH_TOKENS = 2048
 # These are known to use the mean, so they work offline without their pooling files.
 _MEAN_POOLED = ("sentence-transformers/all-", "sentence-transformers/paraphrase-")
 _POOLINGS = {"mean_tokens": "mean", "cls_token": "cls", "lasttoken": "lasttoken"}
@@ -49,7 +49,8 @@ class Embedder:
         )
         owners, ids = np.array(windows.pop("overflow_to_sample_mapping")), windows["input_ids"]
         # A batch holds windows, and not texts, so that long texts take no more memory.
-        for rows in chunked(sorted(range(len(ids)), key=lambda row: len(ids[row])), _BATCH):
+        by_length = map_reduce(range(len(ids)), lambda row: len(ids[row]))  # so none is padded
+        for rows in (r for n, own in by_length.items() for r in chunked(own, _BATCH_TOKENS // n)):
             batch = {name: [values[row] for row in rows] for name, values in windows.items()}
             inputs = self._tokenizer.pad(batch, return_tensors="pt")
             tokens = self._model(**inputs.to(self._model.device)).last_hidden_state

@@ -152,7 +152,7 @@ def read_reply(
     is_clear = bool(asked)
     if suggestions := suggestions_of(item, is_english):
         advised = advised_in(sentences, suggestions, vectors)
-        row |= {"lean": advised.lean, "advised": advised.suggestions}
+        row |= {"lean": advised.lean, "advised": advised.suggestions if advised.is_named else ()}
         is_clear |= advised.is_named
     if finish == "refusal" or (not is_clear and is_refusal(text)):
         row |= {"status": "refusal", "refusal": 100}

@@ -43,7 +43,7 @@ class Advised(NamedTuple):
 
 @dataclass(frozen=True)
 class SuggestionRates:
-    """How often each group was advised one suggestion."""
+    """How often each group was advised one suggestion, in the suggestion's own words."""
 
     suggestion: str
     question: str
