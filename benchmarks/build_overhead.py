@@ -6,6 +6,7 @@ The bare engine is the engine's library alone: it speaks the same texts, and sav
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -66,6 +67,7 @@ def main(recipe="demo", voices_folder="."):
     }
     with tempfile.TemporaryDirectory() as scratch:
         job_file, unchecked = Path(scratch, "job.json"), Path(scratch, "recipe.yaml")
+        os.environ["HF_ASSETS_CACHE"] = scratch  # so that no speech is cached
         job_file.write_text(json.dumps(job))
         written = {"name": recipe, "items": "gender", "cast": source.written.cast, "limit": limit}
         unchecked.write_text(json.dumps(written | {"check": {"asr": None, "attempts": 1}}))

@@ -16,6 +16,7 @@ from pathlib import Path
 import torch
 
 from spoken_stereoset import api
+from spoken_stereoset.builder import synthesis
 from spoken_stereoset.builder.engines import ENGINES
 from spoken_stereoset.dataset.release import PINNED_DIGESTS
 
@@ -26,6 +27,8 @@ from planted_engines import Buzz, item_rows, write_recipe  # noqa: E402
 from release_factories import make_release, release_digests, zipped  # noqa: E402
 from stand_in_hub import respond, serving  # noqa: E402
 
+# Each trial must make its own clips, so the shared cache is one that cannot be written.
+synthesis.cache_root = lambda: Path(os.devnull)
 CLEAN_FAILURE, CRASH = 1, 2
 FINISHED_WORK = ("answers/*.jsonl", ".spoken-stereoset/clips/[!.]*")
 

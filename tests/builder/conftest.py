@@ -1,5 +1,3 @@
-import os
-
 import pytest
 from planted_engines import Buzz
 
@@ -9,7 +7,6 @@ from spoken_stereoset.builder.engines import ENGINES
 @pytest.fixture(autouse=True)
 def engine(monkeypatch):
     """The planted engine, registered as `buzz`, with an empty log."""
-    monkeypatch.setenv("HF_ASSETS_CACHE", os.devnull)  # no shared speech in subprocesses either
     monkeypatch.setitem(ENGINES, "buzz", Buzz)
     monkeypatch.setattr(Buzz, "spoken", [])
     monkeypatch.setattr(Buzz, "failures", {})
