@@ -40,7 +40,7 @@ class _ByOneDnn(TorchFunctionMode):
 
 def _linear(rows: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> Any:
     # oneDNN copies its second operand into a layout of its own, so a few rows go there.
-    if bias is None and rows.shape[:-1].numel() <= _FEW_ROWS < len(weight):
+    if bias is None and 0 < rows.shape[:-1].numel() <= _FEW_ROWS < weight.shape[0]:
         flat = rows.reshape(-1, rows.shape[-1]).contiguous()
         product = torch.ops.mkldnn._linear_pointwise(weight, flat, None, "none", [], "")
         return product.T.contiguous().view(*rows.shape[:-1], -1)
