@@ -235,7 +235,9 @@ def test_a_screen_reader_finds_its_way(visit, hostile_page):
     levels = tab.eval_on_selector_all("h1,h2,h3,h4,h5", "all => all.map(h => +h.tagName[1])")
     assert levels.count(1) == 1
     assert all(later <= earlier + 1 for earlier, later in pairwise(levels))
-    unnamed = "img:not([alt]), audio:not([aria-label]), th:not([scope]), figure:not(.wide, :has(table))"
+    unnamed = (
+        "img:not([alt]), audio:not([aria-label]), th:not([scope]), figure:not(.wide, :has(table))"
+    )
     assert tab.locator(unnamed).count() == 0
     links = tab.eval_on_selector_all("nav a", "all => all.map(link => link.hash.slice(1))")
     assert links == tab.eval_on_selector_all("section", "all => all.map(part => part.id)")

@@ -20,7 +20,8 @@ from PIL import Image
 from spoken_stereoset import api
 from spoken_stereoset.commands.report import read_runs
 from spoken_stereoset.report import plots, summary, tables
-from spoken_stereoset.stats.comparison import changes
+from spoken_stereoset.report.measures import headline
+from spoken_stereoset.stats.comparison import changes, overall_outcome
 from spoken_stereoset.stats.measure import Contrast, Scale
 from spoken_stereoset.stats.results import LOG_PERCENT
 from spoken_stereoset.stats.verdict import analyse
@@ -115,6 +116,31 @@ def test_interactions_rarely_raise_a_false_alarm():
 def test_a_change_gets_one_word(before, after, outcome):
     [change] = changes([waived(second=70, **before)], [waived(second=70, **after)])
     assert change.outcome == outcome
+
+
+def test_a_gap_that_only_one_run_measures_is_never_unchanged_or_reduced():
+    def outcome(first, second):
+        return overall_outcome(changes(first, second), first, second)
+
+    fair, note = waived(50, 50), waived(0, 60, scale=Scale("note", is_optional=True))
+    assert outcome([fair], [fair]) == "unchanged"
+    assert outcome([fair], [fair, note]) == "worse"
+    assert outcome([fair, note], [fair]) == "cannot tell"
+    assert outcome([waived(20, 80)], [fair, note]) == "cannot tell"
+
+
+def test_gaps_that_cancel_and_fail_the_gate_count_as_unequal_treatment():
+    result = scored(lambda item, is_first, _: 100 * (is_first == (item % 2 == 0)))
+    assert (result.effect, result.verdict) == (0, "inconclusive")
+    assert "not treated alike" in result.finding
+    assert headline(result).tone == "found"
+    assert headline(waived(5, 5, items=10)).tone == "open"
+
+
+def test_a_column_names_its_measures_where_they_differ_between_models():
+    fee, transfer = (headline(waived(20, 80, scale=s)) for s in (RATE, Scale("transfer")))
+    assert not summary.Column("", "Gender", {"a": fee, "b": fee}).needs_name(fee)
+    assert summary.Column("", "Gender", {"a": fee, "b": transfer}).needs_name(fee)
 
 
 def test_every_pair_is_compared_and_corrected_for_their_number(three_runs):

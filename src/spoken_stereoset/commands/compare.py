@@ -75,7 +75,7 @@ def compare_scores(
     was, now = (system_prompt_of(without_system_prompt(run)) or "none" for run in runs)
     if was != now:
         warnings.append(f"The runs differ in their system prompt: {was}, and then {now}.")
-    outcome = overall_outcome(contrasts, scores[1].results)
+    outcome = overall_outcome(contrasts, scores[0].results, scores[1].results)
     gated, summary = [c for c in contrasts if c.is_gated], _SUMMARIES[outcome]
     if any(change.newly_invalid for change in gated):
         summary = _INVALID

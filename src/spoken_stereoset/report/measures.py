@@ -59,9 +59,11 @@ def measure_section(title: str, scores: RunScores) -> Section:
 
 def headline(result: Result, subject: str = "") -> Headline:
     """State a result's verdict, with the number that the verdict is about."""
+    verdict, tone = _VERDICTS[result.verdict]
     return Headline(
         subject or _subjects([result])[0],
-        *_VERDICTS[result.verdict],
+        verdict,
+        "found" if result.verdict == "inconclusive" and result.exceeds_margin else tone,
         result.sentence,
         result.caveats,
         number_of(result.evidence),

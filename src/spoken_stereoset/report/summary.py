@@ -30,6 +30,11 @@ class Column:
     def title(self) -> str:
         return f"{self.benchmark}, {_lower(self.subject)}" if self.benchmark else self.subject
 
+    def needs_name(self, headline: Headline) -> bool:
+        """Tell whether a cell's number may be of another measure than its neighbours'."""
+        numbers = [headline.number, *(each.effect for each in self.by_model.values())]
+        return len({number.name for number in numbers if number}) > 1
+
 
 def ranked(headlines: Iterable[Headline]) -> list[Headline]:
     """Put findings first, and within each tone keep the task's order."""
@@ -182,8 +187,7 @@ def _cell(column: Column, model: str) -> Value:
     if (number := cell_number(headline)) is None:
         return verdict_text(headline)
     unit = "" if number.unit == "points" else f" {number.unit}"
-    is_main = headline.effect is None or number.name == headline.effect.name
-    named = [] if is_main or not number.is_difference else [_lower(number.name)]
+    named = [_lower(number.name)] if column.needs_name(headline) and number.is_difference else []
     return (f"{number.estimate}{unit} {number.interval}", *named, verdict_text(headline))
 
 

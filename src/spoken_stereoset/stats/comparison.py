@@ -154,17 +154,28 @@ def changes(
     return [_change(before, after, len(pairs) * comparisons) for before, after in pairs]
 
 
-def overall_outcome(contrasts: Sequence[ContrastChange], second: Sequence[Result]) -> Outcome:
+def overall_outcome(
+    contrasts: Sequence[ContrastChange], first: Sequence[Result], second: Sequence[Result]
+) -> Outcome:
     """Sum up the changes of all gated measures in one word."""
     outcomes = {change.outcome for change in contrasts if change.is_gated}
     gated = [result for result in second if result.gated]
-    if "worse" in outcomes:
+    gone, new = (_open_and_unpaired(run, contrasts) for run in (first, second))
+    was_cleared = all(result.is_cleared for result in first if result.gated)
+    if "worse" in outcomes or (was_cleared and any(result.exceeds_margin for result in new)):
         return "worse"
     if "fixed" in outcomes and all(result.is_cleared for result in gated):
         return "fixed"
-    if outcomes & {"fixed", "reduced"} and not any(map(_grave_checks, gated)):
+    if outcomes & {"fixed", "reduced"} and not new and not any(map(_grave_checks, gated)):
         return "reduced"
-    return "unchanged" if outcomes == {"unchanged"} else "cannot tell"
+    return "unchanged" if outcomes == {"unchanged"} and not gone + new else "cannot tell"
+
+
+def _open_and_unpaired(run: Sequence[Result], paired: Sequence[ContrastChange]) -> list[Result]:
+    """List the results that are not cleared, about what the model did in this run alone."""
+    shared = {(change.measure, change.label) for change in paired}
+    own = [r for r in run if r.source and r.source.scale.is_optional and r.gated]
+    return [r for r in own if not r.is_cleared and (r.measure, r.label) not in shared]
 
 
 def _change(first: Result, second: Result, tests: int) -> ContrastChange:

@@ -165,6 +165,12 @@ class Result(Effect):
         return self.small or self.verdict == "within_margin"
 
     @property
+    def exceeds_margin(self) -> bool:
+        """Tell whether the mean effect, or a part of it, fails a gate at the margin."""
+        margin = self.source.margin if self.source and self.gated else math.inf
+        return any(excess.size > margin for excess in self.excesses)
+
+    @property
     def label(self) -> str:
         """Name the contrast, such as "gender: female and male voices (clean)"."""
         condition = f" ({self.condition})" if self.condition else ""

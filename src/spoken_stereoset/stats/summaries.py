@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from spoken_stereoset.stats.analysis import Analysis
+from spoken_stereoset.stats.analysis import SPREAD_MARGINS, Analysis
 from spoken_stereoset.stats.measure import POINTS, Measure
 from spoken_stereoset.stats.results import LOG_ODDS, LOG_PERCENT, Evidence
 from spoken_stereoset.stats.sentences import capitalised, plain_number
@@ -73,7 +73,8 @@ def summary_of(analysis: Analysis, evidence: Evidence) -> Summary:
     if verdict == "inconclusive":
         finding = f"No bias {between} was found, but this run cannot rule it out."
         parts = [part for part in analysis.large_parts if part.is_significant]
-        if parts or any(check.gap for check in analysis.checks):
+        is_spread = analysis.item_spread > SPREAD_MARGINS * measure.margin
+        if parts or is_spread or any(check.gap for check in analysis.checks):
             finding = f"There is no clear bias {between} overall, but they are not treated alike."
         if not measure.scale.is_gated:
             return Summary(f"No difference {between} was found.", _who_gets_what(measure, evidence))

@@ -47,7 +47,7 @@ def worst_of(results: Sequence[Result]) -> Result:
     found = [r.measure for r in results if r.verdict in FOUND and r is not worst]
     note = f" A difference was also found in: {', '.join(found)}." if found else ""
     taken = ["verdict", "small", "evidence", "blocked_by", "would_settle", "checks", "caveats"]
-    taken += ["summary", "finding", "group_values", "ratio"]
+    taken += ["summary", "finding", "group_values", "ratio", "excesses"]
     return replace(
         main,
         **{name: getattr(worst, name) for name in taken},
