@@ -165,7 +165,7 @@ def calibrate(audit: Callable[[Decisions], dict[object, bool]], count: int, name
 
 def loopback(folder: Path, names: list[str]) -> None:
     voices = cast((3, 3, 3, 3))
-    write_calls(folder / "calls", voices, 12)
+    write_calls(folder / "calls", voices, 6)
     (folder / "agent.yaml").write_text(AGENT)
     for name in names:
         with stand_in_server() as server:
