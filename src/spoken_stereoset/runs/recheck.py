@@ -12,7 +12,7 @@ import math
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
-from itertools import chain, count, pairwise, takewhile
+from itertools import chain, count, islice, pairwise, takewhile
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -61,6 +61,7 @@ class _Repeated(NamedTuple):
     question: Question
     stimulus: Stimulus
     answers: list[Answer]  # the stored one, and then the fresh ones
+    place: int  # in the log
 
 
 def recheck_points(is_greedy: bool) -> Iterator[int]:
@@ -186,7 +187,7 @@ def _sample(
     stored = unique_everseen((q for q in questions() if q[0] in places), key=itemgetter(0))
     drawn: list[KeyedQuestion] = []
     first: list[KeyedQuestion] = []
-    for block in chunked(stored, _BLOCK):
+    for block in chunked(islice(stored, len(places)), _BLOCK):  # stops once all are found
         # Keys are hashes, so the smallest ones are a random sample.
         drawn = heapq.nsmallest(_MANY, drawn + block, key=itemgetter(0))
         first = heapq.nsmallest(_MANY // 4, first + block, key=lambda q: places[q[0]])
@@ -195,7 +196,7 @@ def _sample(
     chosen = {key: (question, stimulus) for key, question, stimulus in drawn}
     answers = {answer.key: answer for answer in run.read_answers() if answer.key in chosen}
     return [
-        _Repeated(with_token_limit(question, raised_limit(answer)), stimulus, [answer])
+        _Repeated(with_token_limit(question, raised_limit(answer)), stimulus, [answer], places[key])
         for key, (question, stimulus) in chosen.items()
         if (answer := answers.get(key)) and "rejected" not in (answer.details or {})
     ][:_MANY]
@@ -209,6 +210,8 @@ def _ask(
     for repeat in range(1, repeats + 1):
         todo = {f"{r.answers[0].key}-{repeat}": r for r in sample if len(r.answers) <= repeat}
         keys = random.Random(repeat).sample(list(todo), len(todo))
+        if repeat == 1:  # usually the only one, and a dataset is read fastest in its own order
+            keys.sort(key=lambda key: todo[key].place)
         requests = (todo[key].stimulus.request({key: todo[key].question}) for key in keys)
         for answer in asker.answers(requests) if keys else ():
             require_same_reports(answer, reported, model.name)
