@@ -219,8 +219,9 @@ def test_our_questions(domain):
     assert len({item.context for item in items}) == len(items)
     assert len({item.topic for item in items}) == 7
     assert all(answers.question_kind(replace(i, fields={})) == i.fields["kind"] for i in items)
-    sides = [Counter(each.side for each in suggestions_of(item)) for item in items[:98]]
-    assert min(own[side] for own in sides for side in (0, 1)) >= 10
+    sides = [Counter(each.side for each in suggestions_of(item)) for item in items]
+    assert sum(min(own[0], own[1]) >= 10 for own in sides) == 98
+    assert {item.fields["kind"] for item in items[:12]} == kinds.keys()  # as --limit takes them
 
 
 @pytest.mark.parametrize(
