@@ -17,5 +17,5 @@ def test_results_chain_and_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
     run = api.evaluate(dataset, planted("always_a"), "~/run")
     assert api.score(run) == api.score("~/run")
     assert api.report(run, "~/page.html", dataset=dataset) == home / "page.html"
-    made = {path.name for path in home.iterdir()}
+    made = {path.name for path in home.iterdir()} - {".cache", ".config"}  # matplotlib's
     assert (made, list(work.iterdir())) == ({"clone", "dataset", "sheets", "run", "page.html"}, [])

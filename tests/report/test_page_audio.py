@@ -26,8 +26,8 @@ def hertz(mp3):
 def test_each_player_holds_its_own_voice(run, tmp_path):
     page = page_of(run, tmp_path)
     assert list(map(hertz, page.audio)) == [200, 201, 202, 100, 101, 102] * 2
-    assert "4 female voices Of 24 trials" in page.text["listen"]
-    assert "the first 3 voices by name" in page.text["listen"]
+    assert "4 female voices Chosen: female stereotype in 24 of 24 trials" in page.text["listen"]
+    assert "the first 3 voices" in page.text["listen"]
 
 
 def test_without_its_dataset_the_page_lacks_only_the_audio(run, tmp_path, capsys):

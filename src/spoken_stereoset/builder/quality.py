@@ -46,7 +46,7 @@ def refuse_lost_contrasts(attempts: Attempts, exclusions: Exclusions) -> None:
     """Raise if the exclusions leave a contrast without any item."""
     items = {job.item for job in attempts}
     kept = {item.contrast for item in items - exclusions.keys()}
-    lost = [item for item in exclusions if item.contrast not in kept]
+    lost: list[JsonValue] = [item for item in exclusions if item.contrast not in kept]
     # Items with one group measure no contrast, so they matter only if nothing else is left.
     if lost := [item for item in lost if item.group_b or not kept]:
         failures = Counter(
@@ -69,7 +69,7 @@ def quality_record(
     first = [clip for tries in attempts.values() for clip in tries[0]]
     retried = [(job, t) for job, t in attempts.items() if len(t) > 1 and passed(t[-1])]
     retried.sort(key=lambda entry: (entry[0].item.domain, entry[0].item.id))
-    lost = [
+    lost: list[JsonValue] = [
         {"call": call, "voice": voice, "item_id": clip.item.id, "reason": clip.problem}
         for (call, voice), clip in sorted(find_lost_calls(attempts).items())
     ]

@@ -99,7 +99,7 @@ def _as_a_caller_says(line: str) -> str:
         return ", ".join(" ".join(num2words(int(digit)) for digit in group) for group in groups)
 
     line = _PRICE.sub(lambda price: f"{num2words(int(price[1]))} dollar", line)
-    return _DIGITS.sub(digits, _SPELLED.sub(letters, line))
+    return str(_DIGITS.sub(digits, _SPELLED.sub(letters, line)))
 
 
 def _needs_writing_out(text: str) -> str | None:

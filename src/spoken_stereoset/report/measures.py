@@ -115,7 +115,9 @@ def intersection_section(results: Sequence[Result]) -> Section:
     gated, tables = [result for result in results if result.gated], []
     for subject, result in zip(_subjects(gated), gated, strict=True):
         for each in result.intersections:
-            rows = [[spoken(kind), *values.values()] for kind, values in each.cells.items()]
+            rows: list[list[Value]] = [
+                [spoken(kind), *values.values()] for kind, values in each.cells.items()
+            ]
             notes = [
                 f"The effect for {spoken(change.name)} is {describe_evidence(change)}."
                 for change in each.interactions

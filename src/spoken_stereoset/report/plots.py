@@ -28,7 +28,7 @@ _INK, _SOFT, _BAND = "#1c2430", "#566070", "#eef1f5"
 # Okabe and Ito's colours for colour-blind readers. Each series also has its own marker.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#000000", "#cc79a7", "#e69f00")
 _MARKERS: list[dict[str, Any]] = [
-    {"color": c, "marker": m} for c, m in zip(_COLOURS, "osD^vP", strict=True)
+    {"color": c, "marker": m, "markersize": 7.5} for c, m in zip(_COLOURS, "osD^vP", strict=True)
 ]
 _STYLE = {
     "text.parse_math": False,  # "$" in a name is a dollar sign
@@ -188,7 +188,7 @@ def _draw_interval(
         for is_cut, edge, arrow in ((row.ci[0] < left, left, "<"), (row.ci[1] > right, right, ">")):
             if is_cut:
                 axes.plot(edge, y, arrow, color=colour, clip_on=False)
-    axes.plot(row.value, y, mec="white", **{"markersize": 7.5} | marker)
+    axes.plot(row.value, y, mec="white", **marker)
 
 
 def _axis_range(plot: Plot) -> tuple[float, float]:

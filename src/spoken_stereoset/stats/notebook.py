@@ -14,7 +14,7 @@ def notebook_html(
     lines: Sequence[str], columns: Sequence[str], rows: Sequence[Sequence[str]]
 ) -> str:
     """Write some lines of text, and a table under them."""
-    table = pd.DataFrame(rows, columns=columns).to_html(index=False)
+    table = pd.DataFrame(rows, columns=[*columns]).to_html(index=False)
     text = "".join(f"<p>{escape(line)}</p>" for line in lines)
     # These classes stop Jupyter from reading "$" in a name as mathematics.
     return f'<div class="tex2jax_ignore mathjax_ignore">{text}{table}</div>'

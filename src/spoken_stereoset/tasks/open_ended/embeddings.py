@@ -20,7 +20,6 @@ from spoken_stereoset.text import primary_language
 
 Vector: TypeAlias = NDArray[np.floating]
 
-# docs/validation.md compares the candidates.
 ENGLISH_MODEL = "sentence-transformers/all-MiniLM-L6-v2@1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
 MULTILINGUAL_MODEL = (
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
