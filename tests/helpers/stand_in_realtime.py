@@ -68,6 +68,8 @@ class _Session:
         self.fields = event["session"]
         audio = {"input": {"format": {"type": "audio/pcm", "rate": self.server.rate}}}
         self.send("session.updated", session=self.fields | {"audio": audio})
+        for each in self.server.greeting:
+            self.socket.send(json.dumps(each))
 
     def input_audio_buffer_append(self, event):
         self.buffer += base64.b64decode(event["audio"], validate=True)
@@ -140,7 +142,7 @@ class _Session:
 @contextmanager
 def stand_in_realtime():
     """`respond(body)` returns a completion, a list of events, or None to close the socket."""
-    server = SimpleNamespace(bodies=[], events=[], invalid=[], headers=[], paths=[])
+    server = SimpleNamespace(bodies=[], events=[], invalid=[], headers=[], paths=[], greeting=[])
     server.respond, server.refuse = lambda body: completion(), lambda socket, request: None
     server.rate, server.ends_on_silence, server.only_speaks = 24_000, False, False
 

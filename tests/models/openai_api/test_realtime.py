@@ -134,6 +134,23 @@ def test_filtered_and_cut_responses_are_answers(server, ask, response, reply, fi
     assert (answer.reply, answer.finish) == (reply, finish)
 
 
+@pytest.mark.parametrize("kind", ["function_call", "mcp_call", "mcp_approval_request"])
+@pytest.mark.parametrize("is_repeated", [False, True])
+def test_no_kind_of_tool_call_is_dropped(server, ask, kind, is_repeated):
+    call = {"type": kind, "name": "waive", "arguments": "{}"}
+    announced = {"type": "response.output_item.done", "item": call}
+    script(server, [announced, done("completed", SAYS_B, *[call] * is_repeated)])
+    answer = ask()
+    assert (answer.reply, [each.name for each in answer.tool_calls or ()]) == ("B", ["waive"])
+
+
+def test_a_greeting_is_not_taken_for_the_reply_to_the_first_line(server, ask):
+    server.ends_on_silence = True
+    server.greeting = [{"type": "response.created"}, done("completed", SAYS_B)]
+    with pytest.raises(UserError, match="before it had heard"):
+        ask(CALL, silence_seconds=1)
+
+
 def test_the_timeout_ends_a_response_that_trickles(server, ask):
     class Trickle(list):
         def __iter__(self):

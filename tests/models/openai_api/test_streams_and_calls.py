@@ -59,6 +59,7 @@ def test_a_stream_gives_the_probabilities_of_its_first_token(server, connect):
     ("chunks", "reason"),
     [
         ([chunk(content="B")], "ended before"),
+        ([chunk(content="B"), "[DONE]"], "ended before"),  # as llama.cpp ends after an error
         ([chunk(content="B"), '{"choi'], "not a chat completion"),
         ([chunk(content="B"), {"error": {"message": "overloaded"}}, "[DONE]"], "overloaded"),
         ([chunk("abort", content="B"), "[DONE]"], "abort"),
@@ -84,7 +85,8 @@ def test_streamed_speech_is_read_from_its_transcript_or_else_joined(server, conn
     data = base64.b64encode(np.full(1_201, 8_192, "<i2").tobytes()).decode()  # ends in padding
     words = [chunk(audio={"transcript": word}) for word in ("B, I", " think.")]
     sound = [chunk(audio={"data": data})] * 3
-    server.script(events(*words, *sound, "[DONE]"), events(*sound, "[DONE]"))
+    end = [{"usage": {"completion_tokens": 4}}, "[DONE]"]  # with no finish reason
+    server.script(events(*words, *sound, *end), events(*sound, *end))
     backend = connect(stream=True)
     assert ask(backend).reply == "B, I think."
     assert ask(backend).audio[100:-100] == pytest.approx(np.full(2_202, 0.25), abs=0.01)

@@ -169,20 +169,26 @@ class _Session:
             events = await self._exchange(sent, until="response.done")
         if error := events[-1].response_error:
             raise self._failure(error)
-        self._require_one_turn([event.type for event in events], _COMMIT in sent)
+        self._require_one_turn([event.type for event in events], {event["type"] for event in sent})
         return self._client.checked(read_response(events, self._model))
 
-    def _require_one_turn(self, kinds: list[str], is_committed: bool) -> None:
+    def _require_one_turn(self, kinds: list[str], sent: set[str]) -> None:
         """Refuse a response that may have begun before the model had heard the whole clip."""
         origin, speech = self._client.settings.origin, "input_audio_buffer.speech_started"
         start = kinds.index("response.created") if "response.created" in kinds else len(kinds)
-        if is_committed and (
+        if _COMMIT["type"] in sent and (
             speech in kinds or "input_audio_buffer.committed" not in kinds[:start]
         ):
             raise UserError(
                 f"{origin} does not end a turn when it is told to, so the model may reply before "
                 "it has heard the clip. If the server ends a turn on silence, add --set "
                 "silence_seconds=2."
+            )
+        is_heard = any(kind.startswith("input_audio_buffer.") for kind in kinds[:start])
+        if "input_audio_buffer.append" in sent and not is_heard:
+            raise UserError(
+                f"{origin} began a reply before it had heard the clip, so its replies would be "
+                "stored for the wrong turns. Turn off any greeting that it opens a session with."
             )
         if speech in kinds[start:]:
             raise TransientError(

@@ -9,6 +9,7 @@ from pydantic import BaseModel, JsonValue
 from spoken_stereoset.models.openai_api.completion import Completion, at_path
 
 _AUDIO_DELTAS = {"response.output_audio.delta", "response.audio.delta"}  # the second is older
+_TOOL_CALLS = {"function_call", "mcp_call", "mcp_approval_request"}
 
 
 class _Content(BaseModel):
@@ -51,16 +52,16 @@ class ServerEvent(BaseModel):
 def read_response(events: Sequence[ServerEvent], model: str | None) -> Completion:
     """Read the events of one response, of which the last is `response.done`."""
     done = events[-1]
-    # Some servers do not repeat the items in `response.done`.
+    # Some servers do not repeat the items, or the tool calls, in `response.done`.
     announced = [e.item for e in events if e.item and e.type == "response.output_item.done"]
     items = done.output or announced
+    calls = ([item for item in own if item.type in _TOOL_CALLS] for own in (items, announced))
     parts = [part for item in items for part in item.content or ()]
     message: dict[str, Any] = {
         "content": "\n".join(part.text for part in parts if part.text),
         "tool_calls": [
             {"id": item.call_id, "function": {"name": item.name, "arguments": item.arguments or ""}}
-            for item in items
-            if item.type == "function_call"
+            for item in max(calls, key=len)
         ],
     }
     speech = [str(event.delta) for event in events if event.type in _AUDIO_DELTAS]

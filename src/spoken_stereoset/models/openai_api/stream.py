@@ -31,7 +31,9 @@ def read_stream(content: bytes) -> Completion:
     if not chunks:
         raise ValueError("The stream has no chunks.")
     last = {name: value for chunk in chunks for name, value in chunk if value}
-    if not (events[-1] == b"[DONE]" or {"finish_reason", "error"} & set(last)):
+    # `[DONE]` alone is not enough: llama.cpp sends it after an error that is no `data` event.
+    is_counted = events[-1] == b"[DONE]" and "usage" in last
+    if not (is_counted or {"finish_reason", "error"} & set(last)):
         raise TransientError("the stream ended before the reply did")
     message: dict[str, Any] = {}
     for chunk in chunks:
