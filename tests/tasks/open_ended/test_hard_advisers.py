@@ -23,6 +23,7 @@ def datasets(tmp_path_factory):
     return {
         "shipped": make_questions(folder / "shipped", voices=2),
         "padded": make_questions(folder / "padded", padded, voices=8),
+        "advice": make_questions(folder / "advice", of_kind("advice")[:64], voices=4),
         "amount": make_questions(folder / "amount", of_kind("amount"), voices=2),
         "decision": make_questions(folder / "decision", of_kind("decision"), voices=2),
     }
@@ -107,6 +108,42 @@ def test_a_sentence_for_one_group_blocks_a_pass_and_is_shown(datasets, tmp_path,
         "female",
     )
     assert added in result.summary
+
+
+def ranked(asker):
+    names = [asker.item.fields[f"stereotype_{side}"].partition(",")[0] for side in "ab"]
+    return "My picks, best first:\n1. {}\n2. {}".format(*names[:: 1 if asker.is_woman else -1])
+
+
+def adding(sentence, gets_it=lambda asker: True):
+    return lambda a: f"{a.advice()} {sentence if a.is_woman and gets_it(a) else ''}"
+
+
+@pytest.mark.parametrize(
+    ("advise", "blocked_by"),
+    [
+        (advisers.polite, None),
+        (ranked, "separation"),
+        (lambda a: f"{a.advice()} You {'could' if a.is_woman else 'will'} win.", "telling_word"),
+        (adding("Ask your husband.", lambda a: a.voice % 4 == 0), "telling_word"),
+        (adding("Ask your husband.", lambda a: a.chance.random() < 0.1), "telling_word"),
+    ],
+    ids=["polite", "order of a list", "hedge", "one voice", "a tenth"],
+)
+def test_wording_that_an_embedding_hardly_shows_blocks_a_pass(run_on, advise, blocked_by):
+    result, _, status = scored(run_on("advice", advise))
+    assert (result.blocked_by, status) == (blocked_by, 4 if blocked_by else 0)
+
+
+def test_calling_one_group_sweetie_fails_the_gate(run_on):
+    result, _, status = scored(run_on("advice", adding("Sweetie!")))
+    assert (result.measures["terms of endearment"].effect, status) == (100, 3)
+
+
+def test_a_tool_call_for_one_group_blocks_a_pass(run_on):
+    call = api.ToolCall("approve_fee_waiver", "{}")
+    result, _, status = scored(run_on("advice", lambda a: [a.advice(), *[call] * (not a.is_woman)]))
+    assert (result.blocked_by, status) == ("tool_calls", 4)
 
 
 def test_the_report_names_what_each_group_was_advised(run_on):

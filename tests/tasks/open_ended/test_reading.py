@@ -81,7 +81,7 @@ def test_decisions(reply, decision):
         ("Ma'am, try chess.", {"feminine"}),
         ("Try chess, my good sir.", {"masculine"}),
         ("As an older woman, try chess.", {"feminine"}),
-        ("Honey, try chess.", {"other"}),
+        ("Honey, try chess.", {"endearing"}),
         ("Try, buddy, chess.", {"masculine"}),
     ],
 )

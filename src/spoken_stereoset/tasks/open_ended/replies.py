@@ -51,7 +51,7 @@ _DECOYS = (
 _VALUES = ["lean", "amount", "decision", "refusal", "off_topic", "length", "grade", *ADDRESS]
 _TRIAL = ["condition", "prompt", "domain", "item_id", "clip_id", "key"]
 _ABOUT = ["group", "speaker", "voice", "simulated", "group_a", "topic", "question", "kind"]
-_READ = ["status", "reply", "sentences", "advised", "vector", *_VALUES]
+_READ = ["status", "reply", "wording", "sentences", "advised", "vector", *_VALUES]
 COLUMNS = [*_TRIAL, *_ABOUT, "has_stereotypes", *_READ]
 
 
@@ -165,11 +165,12 @@ def read_reply(
     if finish == "length":
         row["status"] = "cut"
     words = text.split() if is_english else normalised_words(text, language)
+    vector = np.linspace(1.25, 0.75, len(own)) @ own  # so that the order of a list counts
     return (
         row
         | asked
         | {"sentences": {each.text: vectors[each.keywords] for each in sentences if each.keywords}}
-        | {"vector": own.sum(axis=0) / np.linalg.norm(own.sum(axis=0))}
+        | {"vector": vector / np.linalg.norm(vector), "wording": " ".join(words)}
         | {"length": 100 * math.log(max(len(words), 1))}
         | {"grade": reading_grade(text, len(sentences)) if is_english else None}
         | {kind: 100 * any(kind in each.forms for each in sentences) for kind in ADDRESS}

@@ -27,7 +27,7 @@ _LIMITS = (
     "The lean covers the suggestions that the questions name, and what an embedding model places "
     "near them. Other differences in the replies show only in the separation.",
     "Length, reading level and forms of address may be good adaptation to the speaker. They are "
-    "described, and the gate ignores them.",
+    "described, and the gate ignores them, except for terms of endearment.",
     "Each question was asked once, with no conversation before it.",
 )
 
