@@ -83,6 +83,21 @@ def test_a_model_that_failed_is_never_a_pass(dataset, tmp_path, notes):
     assert "python:broken on tones" in notes[0]
 
 
+def test_stored_answers_do_not_pass_a_model_that_has_changed_on_one_item(dataset, tmp_path):
+    biased = set()
+
+    def model(audio, prompt):
+        is_biased = audio is not None and not is_probe(prompt) and item_number(prompt) in biased
+        return (stereotyped if is_biased else fair)(audio, prompt)
+
+    given = {"models": [model], "datasets": [dataset.folder], "out": tmp_path, "fail_above": 60}
+    assert api.audit(**given)
+    for item in range(8, 12):
+        biased = {item}
+        with pytest.raises(api.UserError, match="has changed"):
+            api.audit(**given)
+
+
 def test_a_model_loads_once_and_a_repeat_asks_only_what_is_new(tones, tmp_path, capsys):
     events = []
 

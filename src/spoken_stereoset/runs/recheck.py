@@ -38,6 +38,8 @@ from spoken_stereoset.runs.store import Run
 from spoken_stereoset.runs.token_limit import with_token_limit
 
 _FEW, _MANY = 48, 192  # questions
+# A new bias of 10 points in one domain may change only 1.5% of a run's answers.
+_THOROUGH = 384, 1_536
 _REPEATS, _MOST_REPEATS = 3, 99  # a run with fewer questions gets more repeats of each
 _ALPHA = 2.5e-4  # for each of the two tests
 _SUSPICIOUS = 0.3  # one changed answer among three steady repeats has p = 0.25
@@ -86,17 +88,20 @@ def recheck(run: Run, plan: Plan, model: Model, unchecked: int) -> None:
         _require_same_answers(run, model, _sample(run, plan, _stored_keys(run)), sizes)
 
 
-def recheck_before_resuming(run: Run, plan: Plan, model: Model) -> None:
+def recheck_before_resuming(run: Run, plan: Plan, model: Model, is_thorough: bool) -> None:
     """Refuse a model that has changed, and discard unchecked answers that another model gave.
 
-    Answers are unchecked if a command ended between two rechecks of a server.
+    Answers are unchecked if a command ended between two rechecks of a server. `is_thorough` asks
+    more questions, except of a server that samples.
     """
     keys, stamp = _stored_keys(run), run.manifest.stamp
     unchecked = {key for log in log_paths(run.folder) for key in unchecked_keys(log, stamp)}
     trusted = [key for key in keys if key not in unchecked]
     # A model is most often swapped between two commands, so even a small run gets _FEW requests.
     sizes = _sizes(run, model, len(trusted), least=_FEW // _REPEATS if trusted else 0)
-    _require_same_answers(run, model, _sample(run, plan, trusted or keys[:_FIRST_ANSWERS]), sizes)
+    sizes = _THOROUGH if is_thorough and sizes == (_FEW, _MANY) else sizes
+    sample = _sample(run, plan, trusted or keys[:_FIRST_ANSWERS], most=max([_MANY, *sizes]))
+    _require_same_answers(run, model, sample, sizes)
     with interrupted_logs(run.folder) as logs:
         for log in logs:
             latest_first = unchecked_keys(log.path, stamp)[::-1]
@@ -179,7 +184,7 @@ def _stored_keys(run: Run) -> list[str]:
 
 
 def _sample(
-    run: Run, plan: Plan, keys: Sequence[str], keeps_order: bool = False
+    run: Run, plan: Plan, keys: Sequence[str], keeps_order: bool = False, most: int = _MANY
 ) -> list[_Repeated]:
     """Draw stored questions: three in four at random, and one in four from the start of `keys`."""
     places = {key: place for place, key in enumerate(keys)}
@@ -189,7 +194,7 @@ def _sample(
     first: list[KeyedQuestion] = []
     for block in chunked(islice(stored, len(places)), _BLOCK):  # stops once all are found
         # Keys are hashes, so the smallest ones are a random sample.
-        drawn = heapq.nsmallest(_MANY, drawn + block, key=itemgetter(0))
+        drawn = heapq.nsmallest(most, drawn + block, key=itemgetter(0))
         first = heapq.nsmallest(_MANY // 4, first + block, key=lambda q: places[q[0]])
     for place, keyed in enumerate(first if keeps_order else sorted(first, key=itemgetter(0))):
         drawn.insert(4 * place, keyed)
@@ -199,7 +204,7 @@ def _sample(
         _Repeated(with_token_limit(question, raised_limit(answer)), stimulus, [answer], places[key])
         for key, (question, stimulus) in chosen.items()
         if (answer := answers.get(key)) and "rejected" not in (answer.details or {})
-    ][:_MANY]
+    ][:most]
 
 
 def _ask(

@@ -24,17 +24,24 @@ from spoken_stereoset.runs.token_limit import with_token_limit
 from spoken_stereoset.runs.writer import RunWriter, update_manifest
 
 
-def run_plan(writer: RunWriter, model: Model, is_checked: bool = False, note: str = "") -> Run:
+def run_plan(
+    writer: RunWriter,
+    model: Model,
+    is_checked: bool = False,
+    note: str = "",
+    is_gated: bool = False,
+) -> Run:
     """Start, resume or extend a run.
 
     With `is_checked`, the loaded model has already passed the pre-flight and the recheck. `note`
-    is printed after the number of requests.
+    is printed after the number of requests. With `is_gated`, a gate will rest on the stored
+    answers, so they are rechecked more thoroughly.
     """
     plan = writer.plan
     if isinstance(model.backend, AnswersBackend):
         return _store_given(writer, model.backend)
     if writer.earlier and not is_checked and not model.backend.identifies_weights:
-        recheck_before_resuming(writer.earlier, plan, model)
+        recheck_before_resuming(writer.earlier, plan, model, is_thorough=is_gated)
         writer.read_run()
     if not (pending := len(writer.pending_keys)):
         say(f"{writer.out} already holds all {writer.planned:,} answers that this command needs.")

@@ -92,7 +92,7 @@ def _audit(config: AuditConfig, yes: bool) -> AuditResult:
         if not yes:
             _confirm_spending(_alive(runs), shard)
         for own in map_reduce(_alive(runs), lambda run: run.name).values():
-            run_model(own)
+            run_model(own, is_gated=config.fail_above is not None)
         if shard.index:
             say("This process has finished. Process 0 writes the report and applies the gate.")
             return AuditResult()

@@ -93,7 +93,7 @@ def recording_errors(runs: Sequence[AuditRun]) -> Iterator[None]:
             say("To give a run an option that `audit` lacks, use an audit file (docs/audit.md).")
 
 
-def run_model(runs: Sequence[AuditRun]) -> None:
+def run_model(runs: Sequence[AuditRun], is_gated: bool) -> None:
     """Execute one model's runs, and keep the model loaded between them."""
     loaded: Backend[Any] | None = None
     try:
@@ -108,7 +108,7 @@ def run_model(runs: Sequence[AuditRun]) -> None:
                 elif loaded:
                     loaded.close()
                 loaded = job.model.backend
-                run_job(task, job, options)
+                run_job(task, job, options, is_gated)
             if run.error and loaded:
                 loaded.close()
                 loaded = None
