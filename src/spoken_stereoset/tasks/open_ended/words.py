@@ -111,6 +111,6 @@ def _gaps(
         means.append(speakers.mean(axis=0))
         variances.append(np.maximum(speakers.var(axis=0, ddof=1) / len(speakers), least[-1]))
         spread += variances[-1] ** 2 / (len(speakers) - 1)
-    variance, rates = sum(variances), np.array([100 * holds[side].mean() for side in sides])
+    variance, rates = np.add(*variances), np.array([100 * holds[side].mean() for side in sides])
     errors, chance_errors = np.sqrt(variance), np.sqrt(sum(least))
     return _Gaps(means[0] - means[1], errors, variance**2 / spread, chance_errors, rates)
