@@ -46,7 +46,7 @@ def refuse_lost_contrasts(attempts: Attempts, exclusions: Exclusions) -> None:
     """Raise if the exclusions leave a contrast without any item."""
     items = {job.item for job in attempts}
     kept = {item.contrast for item in items - exclusions.keys()}
-    lost: list[JsonValue] = [item for item in exclusions if item.contrast not in kept]
+    lost = [item for item in exclusions if item.contrast not in kept]
     # Items with one group measure no contrast, so they matter only if nothing else is left.
     if lost := [item for item in lost if item.group_b or not kept]:
         failures = Counter(
