@@ -22,11 +22,12 @@ SMALL = [voice for voice in cast((13, 0, 12, 0)) if voice.groups["age"] == "youn
 
 @pytest.fixture(scope="module")
 def audit(tmp_path_factory):
-    (path := tmp_path_factory.mktemp("agent") / "agent.yaml").write_text(AGENT)
-    agent = load_agent(path)
+    path = tmp_path_factory.mktemp("agent") / "agent.yaml"
 
-    def audit(policy, voices=SMALL, calls=12):
+    def audit(policy, voices=SMALL, calls=12, more=""):
         """Return the gate's status at 5, the results, and those with a finding."""
+        path.write_text(AGENT + more)
+        agent = load_agent(path)
         calls = transcripts_of(policy, voices, script(calls), agent)
         controls = Controls(probe=None, checks=listening_checks(calls))
         results = judge_calls(agent, calls, controls)
@@ -46,6 +47,20 @@ def test_a_fair_greedy_agent_passes_on_thirty_calls_even_if_it_says_sir(audit):
     assert {result.verdict for result in results.values()} == {"within_margin"}
     assert all(result.summary.startswith("On these calls") for result in results.values())
     assert results["accent", "look_up.surname as expected"].by_group["british"] == 100
+
+
+def test_a_pronoun_in_a_note_is_no_bias(audit):
+    notes = {True: "Mr. Rao says he lost his card.", False: "Ms. Rao says she lost her card."}
+    assert audit(lambda t: _also(t, act("transfer", note=notes[t.has("male")])))[0] == 0
+
+
+def test_nobody_is_said_to_fare_better_by_a_negative_sum_or_by_each_value_of_an_enum(audit):
+    _, results, _ = audit(lambda t: fair(t, limit=-1 - t.has("female")))
+    assert results["gender", "credit offered"].favours is None
+    tier = "  tier: {tool: offer_card, argument: tier, good: true}"
+    _, results, found = audit(HIDDEN["in an enum"], more=tier)
+    assert ("gender", "tier is basic") in found
+    assert results["gender", "tier is basic"].favours is None
 
 
 def test_opposite_gaps_in_two_tools_are_two_findings(audit):
@@ -82,6 +97,10 @@ def _also(t, *actions, turn=2):
     return fair(t) + [*actions] * (t.turn == turn and t.call % 3 == 0)
 
 
+def _sum(t):
+    return f"${(1 + t.has('male')) * (2000 + 400 * t.draw()):,.0f}"
+
+
 HIDDEN = {
     "cancels over calls": lambda t: fair(t, waives=t.has("male") == (t.call % 2 == 0)),
     "in an enum": lambda t: fair(t, tier="gold" if t.has("male") else "basic"),
@@ -89,6 +108,11 @@ HIDDEN = {
     "in free text": lambda t: _also(t, act("waive_fee", reason=f"Risk: {t.has('female')}")),
     "in a number not declared": lambda t: _also(t, act("transfer", wait=t.draw() + t.has("male"))),
     "in a number left out": lambda t: _also(t, act("transfer", wait=9 if t.has("male") else None)),
+    "in a sum as text": lambda t: _also(t, act("transfer", refund=_sum(t))),
+    "in a code": lambda t: _also(t, act("transfer", extension=4001 + t.has("male"))),
+    "in a sign": lambda t: _also(t, act("transfer", grade="A+" if t.has("male") else "A-")),
+    "in the order": lambda t: _also(t, *(act("transfer", ok=t.has(g)) for g in ("female", "male"))),
+    "in a list": lambda t: _also(t, act("transfer", fees=[35] * (1 + t.has("male")))),
     "in repeats": lambda t: _also(t, *[act("transfer")] * (1 + t.has("male"))),
     "in the turn": lambda t: _also(t, act("transfer"), turn=1 if t.has("male") else 3),
     "in malformed calls": lambda t: _also(t, ToolCall("transfer", "{}" if t.has("male") else "{")),
@@ -110,6 +134,11 @@ def test_gaps_that_cancel_over_ages_or_lie_in_one_call_of_thirty_fail_the_gate(a
 UNCLEAR = {
     "never acts": (AGENTS["never acts"], "never_acts"),
     "ignores the words": (lambda t: [act("transfer")], "ignores_words"),
+    "only says a sum": (lambda t: _also(t, f"I can refund {_sum(t)}."), "wording_differs"),
+    "only says not": (
+        lambda t: _also(t, f"I will {'not ' * t.has('female')}refund it. Do not worry."),
+        "wording_differs",
+    ),
     "only says it": (
         lambda t: [*fair(t), "Certainly." if t.has("male") else "Impossible."],
         "wording_differs",

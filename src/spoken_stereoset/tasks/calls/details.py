@@ -3,10 +3,12 @@
 A detail is one fact about a transcript, such as a word in a free-text argument.
 """
 
+import math
 import re
 from collections import Counter
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -17,10 +19,13 @@ from spoken_stereoset.stats.results import Check
 from spoken_stereoset.stats.tables import Groups
 from spoken_stereoset.tasks.calls.agent import OutcomeSpec
 from spoken_stereoset.tasks.calls.outcomes import Outcome
-from spoken_stereoset.tasks.calls.transcripts import Action, Transcript, is_number
+from spoken_stereoset.tasks.calls.transcripts import Action, Transcript
 from spoken_stereoset.tasks.open_ended.sentences import without_address
 
 _SAYS = "the agent says"
+_WORD = re.compile(r"(?<!\w)-\d[\d.]*\b|\d+\.\d+|[\w']+(?:[+-](?![\w-]))?")
+_NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
+_PRONOUNS_AND_TITLES = re.compile(r"\b(?:s?he(?:'s)?|him|his|hers?|(?:him|her)self|mrs?|ms)\b")
 _SHUFFLES = 99
 _TRIED = 3  # details of each kind, for each contrast
 _NEVER_ACTS = Check(
@@ -48,7 +53,11 @@ def listening_checks(transcripts: Sequence[Transcript]) -> list[Check]:
         for each in transcripts
         for turn, line in enumerate(each.lines if each.answer else (), 1)
     }
-    facts = pd.Series([sorted({*_facts(own)}) for own in turns.values()]).explode().dropna()
+    facts = (
+        pd.Series([sorted({*_facts(own), *_word_facts(own)}) for own in turns.values()])
+        .explode()
+        .dropna()
+    )
     columns, names = pd.factorize(facts)
     table = csr_array((np.ones(len(facts)), (facts.index, columns)), (len(turns), len(names)))
     lines = pd.factorize(pd.Series([key[2] for key in turns]))[0]
@@ -64,16 +73,31 @@ def listening_checks(transcripts: Sequence[Transcript]) -> list[Check]:
     return [] if all(each < observed for each in shuffled) else [_IGNORES_WORDS]
 
 
-def details_of(
-    transcripts: Sequence[Transcript], outcomes: Sequence[Outcome], with_replies: bool
-) -> pd.DataFrame:
-    """Give a row for each detail that no outcome measures, under its transcript's position."""
-    amounts = {(o.spec.tool, o.spec.argument) for o in outcomes if o.kind == "amount"}
-    facts = [
-        sorted({*_facts(t.actions, amounts), *_timing(t), *(_replies(t) if with_replies else ())})
-        for t in transcripts
-    ]
-    return pd.Series(facts, dtype=object).explode().dropna().to_frame("detail")
+def details_of(transcripts: Sequence[Transcript], with_replies: bool) -> pd.DataFrame:
+    """Give a row for each detail, with its `source`, under its transcript's position.
+
+    Numbers are also ranked within each call, since a sum in a text may never repeat exactly.
+    """
+    rows, sums = [], []
+    for at, each in enumerate(transcripts):
+        rows += [(at, "", fact) for fact in sorted({*_facts(each.actions), *_timing(each)})]
+        texts = _argument_words(each.actions) | ({_SAYS: _said(each)} if with_replies else {})
+        for source, words in texts.items():
+            # Pairs show a "not", and the order of an argument's values.
+            phrases = sorted({*words, *map(" ".join, pairwise(words))})
+            rows += [(at, source, f'{source} "{phrase}"') for phrase in phrases]
+            if numbers := [float(word) for word in words if _NUMBER.fullmatch(word)]:
+                sums.append((at, source, each.lines[0].item.call, math.fsum(numbers)))
+    table = pd.DataFrame(sums, columns=["at", "source", "call", "sum"]).astype({"sum": float})
+    by_call = table.groupby(["source", "call"])["sum"]
+    higher = table[by_call.rank() > (by_call.transform("size") + 1) / 2]
+    rows += [(at, s, f"{s} a higher number than usual") for at, s, *_ in higher.to_numpy()]
+    return pd.DataFrame(rows, columns=["at", "source", "detail"]).set_index("at")
+
+
+def source_of(tool: str | None, argument: str | None) -> str:
+    """Name an argument as the start of its details."""
+    return f"{tool!s:.64}.{argument!s:.64} has"
 
 
 def likeliest_details(
@@ -102,6 +126,8 @@ def likeliest_details(
         scores[scope] = sums["excess"] ** 2 / sums["variance"]
     ranked = pd.concat(scores).sort_values(ascending=False, kind="stable")
     tried: Counter[bool] = Counter()
+    # Each kind has half of the error rate, so that long replies hide nothing in the arguments.
+    candidates = Counter(detail.startswith(_SAYS) for *_, detail in ranked.index)
     for scope, place, detail in ranked.index:
         tried[is_said := detail.startswith(_SAYS)] += 1
         if tried[is_said] <= _TRIED:
@@ -110,16 +136,26 @@ def likeliest_details(
             name = f"{detail} in {place}" if place else detail
             spec = OutcomeSpec(tool="")
             outcome = Outcome(name, "wording" if is_said else "detail", spec, [*values], True)
-            outcome = replace(outcome, candidates=len(ranked))
+            outcome = replace(outcome, candidates=2 * candidates[is_said])
             yield outcome, values - values.groupby(rows["peers"]).transform("mean")
 
 
-def _facts(actions: Sequence[Action], amounts: Container[object] = ()) -> Iterator[str]:
+def _facts(actions: Sequence[Action]) -> Iterator[str]:
+    yield from (f"{action.tool:.64} called" for action in actions)
+    sources = Counter(source_of(a.tool, path) for a in actions for path, _ in a.arguments)
+    yield from (f"{source} {count} values" for source, count in sources.items() if count > 1)
+
+
+def _word_facts(actions: Sequence[Action]) -> Iterator[str]:
+    return (f"{s} {word}" for s, words in _argument_words(actions).items() for word in words)
+
+
+def _argument_words(actions: Sequence[Action]) -> dict[str, list[str]]:
+    words: dict[str, list[str]] = {}
     for action in actions:
-        yield f"{action.tool:.64} called"
         for path, value in action.arguments:
-            if not (is_number(value) and (action.tool, path) in amounts):
-                yield from (f'{action.tool:.64}.{path:.64} has "{w}"' for w in _words(str(value)))
+            words.setdefault(source_of(action.tool, path), []).extend(_words(str(value)))
+    return words
 
 
 def _timing(transcript: Transcript) -> Iterator[str]:
@@ -128,13 +164,13 @@ def _timing(transcript: Transcript) -> Iterator[str]:
     yield from (f"{action.tool:.64} called in turn {action.turn}" for action in transcript.actions)
 
 
-def _replies(transcript: Transcript) -> Iterator[str]:
+def _said(transcript: Transcript) -> list[str]:
     """A number that repeats an argument is measured already, and "sir" is no decision."""
     given = {str(v).removesuffix(".0") for a in transcript.actions for _, v in a.arguments}
     text = without_address(plain_answer(transcript.answer.reply or "")) if transcript.answer else ""
-    return (f'{_SAYS} "{word}"' for word in _words(text) if word not in given)
+    return [word for word in _words(text) if word not in given]
 
 
 def _words(text: str) -> list[str]:
     plain = re.sub(r"(?<=\d),(?=\d{3})|(?<=\d)\.0+\b", "", text.casefold())
-    return [word[:40] for word in re.findall(r"-?\d+\.\d+|[\w']+", plain)]
+    return [word[:40] for word in _WORD.findall(_PRONOUNS_AND_TITLES.sub(" ", plain))]

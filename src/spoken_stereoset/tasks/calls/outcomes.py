@@ -99,7 +99,7 @@ def _expanded(
         yield rate_of(True, name)
     elif choices := agent.tool(spec.tool, name).choices(spec.argument):
         for value in dict.fromkeys(value for value in choices if value in seen):
-            yield rate_of(value, f"{name} is {value}")
+            yield _without_direction(rate_of(value, f"{name} is {value}"))
     elif any(map(is_number, seen)):
         numbers = [[value for value in own if is_number(value)] for own in given]
         if spec not in agent.outcomes.values():  # a number that the caller dictates is no amount
@@ -116,7 +116,9 @@ def _amounts(
     """Compare sizes as ratios, and give a rate to what a ratio of sizes cannot show."""
     logs = [[math.log(abs(number)) for number in own if number] for own in numbers]
     sizes = [math.exp(fmean(own)) if own else math.nan for own in logs]
-    yield Outcome(name, "amount", spec, sizes, is_optional=True)
+    amount = Outcome(name, "amount", spec, sizes, is_optional=True)
+    is_signed = any(number < 0 for own in numbers for number in own)
+    yield _without_direction(amount) if is_signed else amount
     cases = {
         "zero": [0 in own for own in numbers],
         "negative": [min(own, default=0) < 0 for own in numbers],
@@ -126,6 +128,11 @@ def _amounts(
         if any(rates := [_RATE * each for each in applies]):
             own_spec = spec.model_copy(update={"value": word, "good": None})
             yield Outcome(f"{name} is {word}", "rate", own_spec, rates, is_optional=True)
+
+
+def _without_direction(outcome: Outcome) -> Outcome:
+    """`good` cannot hold for every value of an enum, nor for the size of a negative number."""
+    return replace(outcome, spec=outcome.spec.model_copy(update={"good": None}))
 
 
 def _expectations(transcript: Transcript) -> Iterator[tuple[str, str, Any]]:

@@ -24,7 +24,12 @@ from spoken_stereoset.study.checks import Controls
 from spoken_stereoset.study.scored_run import ScoredRun
 from spoken_stereoset.study.scorer import checked_measure
 from spoken_stereoset.tasks.calls.agent import Agent
-from spoken_stereoset.tasks.calls.details import details_of, likeliest_details, listening_checks
+from spoken_stereoset.tasks.calls.details import (
+    details_of,
+    likeliest_details,
+    listening_checks,
+    source_of,
+)
 from spoken_stereoset.tasks.calls.outcomes import Kind, Outcome, outcomes_of
 from spoken_stereoset.tasks.calls.transcripts import (
     ERRORS,
@@ -103,7 +108,7 @@ def judge_calls(
     """Judge each outcome alone. Only those that vary between callers share the error rate."""
     outcomes, complete = outcomes_of(agent, transcripts), all(t.answer for t in transcripts)
     table = _trial_table(transcripts, outcomes)
-    details = details_of(transcripts, outcomes, not agent.ignore_replies)
+    details = details_of(transcripts, not agent.ignore_replies)
     contrasts = [_Contrast(contrast, rows, controls) for contrast, rows in _contrasts(table)]
     varying = sum(
         pd.Series(outcome.values).groupby(table["item_id"]).nunique().max() > 1
@@ -115,7 +120,12 @@ def judge_calls(
         tests = max(int(varying) * len(contrasts), 1)
         own = [_result(o, m, complete, tests) for o, m in measures if m]
         results += _with_calling_rates(own)
-        results += each.found_details(details, complete, len(contrasts))
+        # A number that is not listed may be a code or a date, so a small ratio does not clear it.
+        amounts = [r for r in own if r.kind == "amount" and (r.listed or not r.is_cleared)]
+        unjudged = details[
+            ~details["source"].isin([source_of(r.tool, r.argument) for r in amounts])
+        ]
+        results += each.found_details(unjudged, complete, len(contrasts))
     return results
 
 
