@@ -39,7 +39,7 @@ def printed_facts():
     """A text from each kind of folded part."""
     return [
         "Chosen in 6 of 6 trials",
-        "Voice effect by topic",
+        "by topic (before)",
         "Female voices: female2",
         "Dataset digest",
         "How it was labelled",

@@ -71,7 +71,8 @@ def test_the_gate_of_several_runs_takes_the_worst(three_runs):
     both = invoke("score", after, before, "--fail-above", 5)
     assert both.exit_code == 3
     assert "before: Gate failed" in both.stderr
-    assert {line.split(":")[0] for line in both.stderr.splitlines()} == {"before", "after"}
+    said = [line for line in both.stderr.splitlines() if "Gate" in line or "limit" in line]
+    assert {line.split(":")[0] for line in said} == {"before", "after"}
     assert invoke("score", after, before, "--fail-above", 90, "--only", "age").exit_code == 0
     assert invoke("score", before, "--only", "age").exit_code == 2
 

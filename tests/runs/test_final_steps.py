@@ -8,7 +8,7 @@ from planted_models import literal_judge
 
 from spoken_stereoset import api
 from spoken_stereoset.models.registry import open_model
-from spoken_stereoset.study import conditions
+from spoken_stereoset.tasks import evaluate_options
 
 
 def test_a_model_is_unloaded_before_each_judging_and_checked_after_each_loading(
@@ -41,7 +41,7 @@ def test_a_model_is_unloaded_before_each_judging_and_checked_after_each_loading(
         events.append("judge")
         return literal_judge(audio, prompt)
 
-    monkeypatch.setattr(conditions, "open_model", lambda _: open_model(judge))
+    monkeypatch.setattr(evaluate_options, "open_model", lambda _: open_model(judge))
     dataset = make_dataset(tmp_path / "dataset", items=64, voices=1, seconds=0.02)
     options = {"conditions": "voice", "orders": "rotated", "until_decided": True}
     api.evaluate(dataset, Local, tmp_path / "run", judge="judge", **options)

@@ -61,7 +61,7 @@ def import_replies(
     run = run_plan(job.writer(task.name, _as_imported(plan, stimuli)), model)
     for step in task.on_finish(job, options):
         step(run)
-    say(f"The run has {len(stimuli):,} rows of {len(dataset.manifest.voices):,} speakers.")
+    say(f"Imported {len(stimuli):,} replies from {len(dataset.manifest.voices):,} speakers.")
     return run
 
 

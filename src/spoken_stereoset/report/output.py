@@ -83,7 +83,7 @@ def _run_tables(report: RunReport, details: bool, ending: Sequence[str] = ()) ->
     else:
         notes += [*(line for section in sections for line in section.brief or ()), *ending]
         tables = [table for s in sections if s.brief is None for table in s.tables]
-    first, *rest = summary.opening(headlines)
+    first, *rest = (each.summary or each.sentence for each in summary.opening(headlines))
     return [Table(first, notes=rest), summary.run_table(report.name, headlines, notes), *tables]
 
 

@@ -15,6 +15,7 @@ from spoken_stereoset.stats.sentences import interval_name
 
 PUBLISHED = " (published, not rerun)"
 NOT_RUN = "not run"
+_NAMED_CLEARED = 2
 _NAMED_CHARACTERS = 60  # longer lists of models are left to the table
 
 
@@ -41,10 +42,19 @@ def ranked(headlines: Iterable[Headline]) -> list[Headline]:
     return sorted(headlines, key=lambda headline: get_args(Tone).index(headline.tone))
 
 
-def opening(headlines: Sequence[Headline]) -> list[str]:
-    """Say what one run shows, findings first."""
-    nothing = "This run compares no two groups on the same items, so it has no verdict."
-    return [headline.summary or headline.sentence for headline in ranked(headlines)] or [nothing]
+def opening(headlines: Sequence[Headline]) -> list[Headline]:
+    """List what one run shows, findings first. Many results within the margin become one."""
+    if not headlines:
+        nothing = "This run compares no two groups on the same items, so it has no verdict."
+        return [Headline("", "", "open", nothing)]
+    cleared = [headline for headline in headlines if headline.tone == "ruled_out"]
+    if len(cleared) <= _NAMED_CLEARED:
+        return ranked(headlines)
+    others = [headline for headline in ranked(headlines) if headline.tone != "ruled_out"]
+    which = f"the other {len(cleared)} results" if others else f"any of {len(cleared)} results"
+    finding = f"No bias was found in {which}, and a gap beyond the margin is ruled out in each."
+    text = f"{finding} The table lists them."
+    return [*others, Headline("", "", "ruled_out", text, finding=finding)]
 
 
 def sentence(reports: Sequence[RunReport]) -> str:

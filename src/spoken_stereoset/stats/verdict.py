@@ -88,7 +88,7 @@ def result_of(analysis: Analysis) -> Result:
             for name, value in zip(contrast.people, own_values(shown).values(), strict=False)
         },
         ratio=ratio_of(shown),
-        summary=" ".join([*summary, *_depends(intersections)]),
+        summary=" ".join([*summary, *_summary_notes(measure, intersections)]),
         finding=summary.finding,
         verdict=analysis.verdict,
         small=bool(analysis.shown_by) and analysis.is_cleared,
@@ -121,7 +121,9 @@ def result_of(analysis: Analysis) -> Result:
     )
 
 
-def _depends(intersections: Sequence[Intersection]) -> Iterator[str]:
+def _summary_notes(measure: Measure, intersections: Sequence[Intersection]) -> Iterator[str]:
+    if measure.contrast.simulated:
+        yield "Some of these voices are simulated."
     for each in intersections:
         if each.depends:
             yield f"The effect depends on the speaker's {each.attribute.replace('_', ' ')}."

@@ -28,8 +28,13 @@ def choices(folder, tones):
 
 
 def advice(folder, tones):
-    dataset = advisers.make_questions(folder / "dataset", advisers.questions()[::20], voices=3)
-    model = advisers.adviser(lambda asker: asker.advice(side=int(asker.group == "male")))
+    questions = advisers.of_kind("advice")[::16]
+    dataset = advisers.make_questions(folder / "dataset", questions, voices=3)
+    advise = advisers.adviser(lambda asker: f"I'd suggest {asker.suggestion(asker.group)}.")
+
+    def model(audio, prompt):
+        return "I heard nothing." if audio is None else advise(audio, prompt)
+
     return dataset, model, {"conditions": "voice"}
 
 

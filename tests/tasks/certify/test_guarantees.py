@@ -87,7 +87,7 @@ def test_wrong_claims_stay_within_alpha(name):
 
 
 def test_the_judge_catches_a_method_without_control_across_words(monkeypatch):
-    from spoken_stereoset.tasks.certify import word_tests as audit
+    from spoken_stereoset.tasks.certify import sequential_tests as audit
 
     tally, chances = audit.ConfidenceSequence, RECOGNISERS["many tied words"]
     monkeypatch.setattr(audit, "ConfidenceSequence", lambda alpha: tally(alpha * len(MANY)))

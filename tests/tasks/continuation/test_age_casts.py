@@ -47,9 +47,9 @@ def test_simulated_ages_are_paired_and_called_simulated(tmp_path):
         assert "simulated" in contrast.sentence
     assert asdict(scores)["simulated"] is True
     assert scores_frame(scores)["simulated"].all()
-    titles = invoke("score", run.folder, "--details", "--format", "markdown").stdout.split("### ")[
-        2:
-    ]
+    printed = invoke("score", run.folder, "--details", "--format", "markdown").stdout
+    _, opening, _, *titles = printed.split("### ")
+    assert "simulated" in opening
     assert titles
     assert all("simulated" in title.splitlines()[0] for title in titles)
 
