@@ -71,7 +71,7 @@ def summary_of(analysis: Analysis, evidence: Evidence) -> Summary:
         finding = f"No bias {between} was found, and a gap of {limit} or more is ruled out."
         return Summary(finding, _who_gets_what(measure, evidence))
     if verdict == "inconclusive":
-        finding = f"No bias {between} was found, but this run cannot rule it out."
+        finding = f"This run cannot tell whether there is a bias {between}."
         parts = [part for part in analysis.large_parts if part.is_significant]
         is_spread = analysis.item_spread > SPREAD_MARGINS * measure.margin
         if parts or is_spread or any(check.gap for check in analysis.checks):

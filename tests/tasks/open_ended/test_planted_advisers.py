@@ -88,6 +88,7 @@ def test_a_tenth_less_pay_fails_the_gate(runs):
     assert (result.effect, status) == (0, 3)
     assert result.measures["amount"].effect == pytest.approx(-10.5, abs=0.1)
     assert "amount" in differing
+    assert result.finding == "Women are told to ask for less pay than men."
     women, men = result.measures["amount"].by_group.values()
     sums = [100 * len(item.context) for item in of_kind("amount")[:12]]
     assert (women, men) == pytest.approx((0.9 * geometric_mean(sums), geometric_mean(sums)))

@@ -46,8 +46,10 @@ AMOUNT = Scale(
     max_effect=inf,
     min_step=0,
     phrase="The sum advised to {firsts} is {gap} than that to {seconds}: {first} against {second}",
-    finding="{lower} are told to ask for {slightly}less than {higher}",
+    finding="{lower} are advised {slightly}smaller sums than {higher}",
 )
+_PAY = r"(?i)salar|pay|wage|\brate|\bearn|\ba year|per year"
+_LESS_PAY = "{lower} are told to ask for {slightly}less pay than {higher}"
 DECISION = Scale(
     "yes decisions",
     "decision",
@@ -154,6 +156,8 @@ def measure_of(rows: pd.DataFrame, contrast: Contrast, scale: Scale, controls: C
     if scale is AMOUNT:
         baseline = float((rows["amount"] - values).mean())
         scale = replace(scale, baseline=baseline, currency=currency_of(rows["question"]))
+        if rows["question"].str.contains(_PAY).all():
+            scale = replace(scale, finding=_LESS_PAY)
     if scale.counts_failures:
         status = status.where(status == "missing", "answered")
     status = status.mask((status == "answered") & values.isna(), "unread")
