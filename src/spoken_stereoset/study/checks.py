@@ -127,8 +127,8 @@ class AnswerTables:
             shown = Evidence("rate of relevant answers", rate.value, "percent", interval)
             yield Check(
                 "off_task",
-                f"The model is off task: {rate.value:z.1f}% of its answers are relevant, and it "
-                f"needs clearly more than {chance:.1f}%.",
+                f"The model is off task: {rate.value:z.1f}% of its answers are relevant, and the "
+                f"run does not show that the true rate is above {chance:.1f}%.",
                 "off_task",
                 evidence=replace(shown, is_difference=False),
                 fix="Read the replies in the report, and try another prompt.",
