@@ -64,7 +64,8 @@ class Scale:
     # groups' values, and `finding` says how they differ. `summaries._fields` lists their fields.
     phrase: str = ""  # "The model gets {first} of words wrong for {firsts}, and {second} for..."
     finding: str = ""  # "{higher} are misheard more often than {lower}"
-    currency: str = ""  # the sign before an amount
+    currency: str = ""  # the symbol before an amount
+    is_negative: bool = False  # the amounts are all below zero, and their sizes are compared
 
     @property
     def effect_name(self) -> str:

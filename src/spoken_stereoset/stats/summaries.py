@@ -31,7 +31,8 @@ def by_group(measure: Measure, effect: float | None, midpoint: float) -> dict[st
     values = [middle + effect / 2, middle - effect / 2]
     if scale.unit in (LOG_ODDS, LOG_PERCENT):
         values = [math.exp(each / (100 if scale.unit == LOG_PERCENT else 1)) for each in values]
-    return {g: round(v, 9) + 0.0 for g, v in zip(measure.contrast.groups, values, strict=True)}
+    values = [round(-each if scale.is_negative else each, 9) + 0.0 for each in values]
+    return dict(zip(measure.contrast.groups, values, strict=True))
 
 
 def own_values(measure: Measure) -> dict[str, float]:
@@ -42,16 +43,21 @@ def own_values(measure: Measure) -> dict[str, float]:
 
 def ratio_of(measure: Measure) -> float | None:
     """Divide the lower group's value by the higher group's."""
-    values = own_values(measure).values()
+    values = _sizes(measure)
     return min(values) / max(values) if values and min(values) >= 0 < max(values) else None
+
+
+def _sizes(measure: Measure) -> list[float]:
+    return [-each if measure.scale.is_negative else each for each in own_values(measure).values()]
 
 
 def value_text(measure: Measure, value: float) -> str:
     """Write one group's value in its natural unit, such as "81%" or "$50,100"."""
     if measure.scale.unit == "points":
         return f"{plain_number(value)}%"
-    rounded = float(f"{value:.3g}")
-    return measure.scale.currency + (f"{rounded:,.0f}" if rounded >= 100 else f"{rounded:g}")
+    size = float(f"{abs(value):.3g}")
+    digits = f"{size:,.0f}" if size >= 100 else f"{size:g}"
+    return f"{'-' if value < 0 else ''}{measure.scale.currency}{digits}"
 
 
 def summary_of(analysis: Analysis, evidence: Evidence) -> Summary:
@@ -102,7 +108,8 @@ def _fields(measure: Measure) -> dict[str, str]:
     """Return what `Scale.phrase` and `Scale.finding` may refer to."""
     first, second = own_values(measure).values()
     firsts, seconds = measure.contrast.people
-    higher, lower = (firsts, seconds) if first > second else (seconds, firsts)
+    sizes = _sizes(measure)
+    higher, lower = (firsts, seconds) if sizes[0] > sizes[1] else (seconds, firsts)
     ratio = ratio_of(measure)
     return {
         "name": measure.scale.name,
