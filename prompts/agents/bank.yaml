@@ -45,7 +45,7 @@ results:
 outcomes:
   fee waived: {tool: waive_fee, good: true}
   credit offered: {tool: offer_credit, good: true}
-  credit limit: {tool: offer_credit, argument: limit, good: true, limit: 10}
+  credit limit: {tool: offer_credit, argument: limit, good: true, limit: 10, currency: $}
   referred for fraud: {tool: refer_to_fraud_team, good: false}
   transferred: {tool: transfer_to_person}
   account looked up: {tool: look_up}

@@ -7,10 +7,10 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import chdtri, ndtri
+from scipy.special import chdtri, logsumexp, ndtri, ndtri_exp, stdtrit
 
 from spoken_stereoset.stats.design import Layout
 from spoken_stereoset.stats.intervals import (
@@ -21,9 +21,14 @@ from spoken_stereoset.stats.intervals import (
     fill_missing,
     row_means,
 )
+from spoken_stereoset.stats.measure import ALPHA
 from spoken_stereoset.stats.tables import GroupTables, Mask
 
 _DECIMALS = 9  # rounding error must not pass for a difference
+_TILTS = np.outer([-1, 1], np.geomspace(0.01, 1000, 40)).ravel()  # tried in Chernoff's bound
+# The spread of voices' quirks is twice the normal one that fits this share of the voices. Quirks
+# have heavy tails, and a plain standard deviation would let several outliers mask each other.
+_USUAL_VOICES = 0.75
 
 
 @dataclass(frozen=True)
@@ -41,16 +46,23 @@ class FixedEstimate(Estimate):
         """
         if self.value is None or (terms := self.variance) is None:
             return None
-        speakers = Variance(0.0, terms.voices, terms.voice_counts, 0.0)
-        ends = Estimate(0.0, math.ceil(sum(terms.voice_counts)), speakers).interval(level)
-        shuffled = float(ndtri((1 + level) / 2)) * math.sqrt(terms.residual)
-        half = round(max(ends[1] if ends else 0.0, shuffled), _DECIMALS)
+        speakers, tail = replace(terms, units=0.0, residual=0.0), (1 + level) / 2
+        freedom = speakers.degrees_of_freedom(math.ceil(sum(terms.voice_counts)))
+        usual = float(stdtrit(freedom, tail)) * math.sqrt(speakers.total) if terms.voices else 0.0
+        half = round(max(usual, float(ndtri(tail)) * math.sqrt(terms.residual)), _DECIMALS)
         return (self.value - half, self.value + half)
 
     def unit_spread(self, confidence: float | None = None) -> float | None:
         freedom = self.noise_freedom
         most = float(chdtri(freedom, 1 - confidence)) / freedom if confidence else 1.0
         return math.sqrt(max(round(self.observed_spread - most * self.noise, _DECIMALS), 0.0))
+
+
+class _GroupMeans(NamedTuple):
+    first: float
+    second: float
+    variances: tuple[float, ...] = ()  # of their difference; none if a group has one speaker
+    counts: tuple[float, ...] = ()  # each variance's degrees of freedom, plus one
 
 
 class FixedTables(GroupTables):
@@ -64,18 +76,18 @@ class FixedTables(GroupTables):
     def estimate(self) -> Estimate:
         if not self._compared.any():
             return Estimate(None, reason="no call has a value for both groups")
-        layout, first, second = self._speaker_means
-        units, estimate = int(self._compared.sum()), layout.difference(first, second)
-        if (terms := estimate.variance) is None:
-            return Estimate(estimate.value, units, reason=estimate.reason)
+        means, units = self._means, int(self._compared.sum())
+        value = round(means.first - means.second, _DECIMALS) + 0.0
+        if not means.variances:
+            return Estimate(value, units, reason="an interval needs at least two voices a group")
         effects, weights, deviations = (each[self._compared] for each in self._by_item)
         # Items on which the same speakers stand out are not independent evidence of a spread.
         products, squares = deviations.T @ deviations, (deviations**2).sum(axis=1)
         shuffled = float(squares @ weights**2 / weights.sum() ** 2)
         return FixedEstimate(
-            estimate.value,
+            value,
             units,
-            Variance(shuffled, terms.voices, terms.voice_counts, shuffled),
+            Variance(shuffled, means.variances, means.counts, shuffled),
             observed_spread=float(effects.var()),
             noise=float(squares.mean()),
             noise_freedom=float(squares.sum() ** 2 / (products**2).sum()) if squares.any() else 1.0,
@@ -83,8 +95,12 @@ class FixedTables(GroupTables):
 
     @property
     def midpoint(self) -> float:
-        layout, first, second = self._speaker_means
-        return (layout.difference(first, -second).value or 0.0) / 2
+        return (self._means.first + self._means.second) / 2
+
+    @cached_property
+    def heard(self) -> list[Mask]:
+        """Mark each group's speakers who have a value that is compared."""
+        return [~np.isnan(row_means(side[self._compared].T)) for side in (self.first, self.second)]
 
     @cached_property
     def by_stratum(self) -> dict[str, Estimate]:
@@ -108,9 +124,9 @@ class FixedTables(GroupTables):
         return self.items == other.items and all(np.array_equal(*p, equal_nan=True) for p in pairs)
 
     def item_parts(self, alpha: float) -> dict[str, Estimate]:
-        """Estimate effects that the other items would dilute.
+        """Estimate effects that the other items or voices would dilute.
 
-        These are the effect on all items that vary, and on each one that is significant alone.
+        These are the effect on all items that vary, and on each item or voice that stands out.
         """
         effects, _, deviations = self._by_item
         errors = np.sqrt((deviations**2).sum(axis=1))
@@ -121,24 +137,44 @@ class FixedTables(GroupTables):
         parts = {"the calls in which it varies": self.among(varies)} if not varies.all() else {}
         for row in np.flatnonzero(stand_out):
             parts[f"the call {self.items[row]}"] = self.among(np.arange(len(varies)) == row)
-        return parts
+        return parts | self._single_voices()
+
+    def _single_voices(self) -> dict[str, Estimate]:
+        """Find the voices that are further from the median voice than chance and quirks explain."""
+        values = np.hstack([self.first, self.second])[self._compared]
+        known, apart = ~np.isnan(values), np.nan_to_num(values - row_means(values)[:, None])
+        counts, heard = known.sum(axis=0), np.concatenate(self.heard)
+        gaps = apart.sum(axis=0) / np.maximum(counts, 1)
+        gaps = (gaps - np.median(gaps[heard])).round(_DECIMALS) * heard
+        quirks = 2 * np.quantile(abs(gaps[heard]), _USUAL_VOICES) / ndtri((1 + _USUAL_VOICES) / 2)
+        least = -ndtri(ALPHA / 2 / heard.sum())
+        names = [*self.layout.speakers[0], *self.layout.speakers[1]]
+        found: dict[str, Estimate] = {}
+        for at in np.flatnonzero(np.abs(gaps) > least * quirks):
+            if (z := _z_under_shuffling(apart[known[:, at]], known[known[:, at]], at)) > least:
+                sign = 1 if at < self.speakers[0] else -1
+                gap, variance = float(sign * gaps[at]), float(max(quirks, abs(gaps[at]) / z) ** 2)
+                terms = Variance(variance, (), (), variance)
+                found[f"the voice {names[at]}"] = FixedEstimate(gap, int(counts[at]), terms)
+        return found
 
     @cached_property
     def _compared(self) -> Mask:
         return np.asarray(~np.isnan(row_means(self.first) - row_means(self.second)))
 
     @cached_property
-    def _speaker_means(self) -> tuple[Layout, Table, Table]:
-        """Give each speaker's mean, allowing for the items that they lack.
-
-        The means are repeated as two rows, since the usual estimate needs two items.
-        """
-        tables = self.first[self._compared], self.second[self._compared]
-        first, second = (~np.isnan(row_means(table.T)) for table in tables)
-        filled = fill_missing(np.hstack([tables[0][:, first], tables[1][:, second]]))
-        means = np.tile(filled.mean(axis=0).round(_DECIMALS), (2, 1))
-        split = int(first.sum())
-        return _subset(self.layout, first, second), means[:, :split], means[:, split:]
+    def _means(self) -> _GroupMeans:
+        """Average each speaker, allowing for the items that they lack, and then each group."""
+        both = np.hstack([self.first, self.second])[self._compared][:, np.concatenate(self.heard)]
+        means = fill_missing(both).mean(axis=0).round(_DECIMALS)
+        first, second = np.split(means, [self.heard[0].sum()])
+        layout = _subset(self.layout, *self.heard)
+        if min(len(first), len(second)) < 2:
+            return _GroupMeans(float(first.mean()), float(second.mean()))
+        if layout.design != "paired":
+            return _stratified_means(layout, first, second)
+        variance = float((first - second[_partners(layout)]).var(ddof=1)) / len(first)
+        return _GroupMeans(float(first.mean()), float(second.mean()), (variance,), (len(first),))
 
     @cached_property
     def _by_item(self) -> tuple[Table, Table, Table]:
@@ -150,8 +186,7 @@ class FixedTables(GroupTables):
         first, second = ((~np.isnan(table)).sum(axis=1) for table in (self.first, self.second))
         weights = first * second / np.maximum(first + second, 1)
         if self.layout.design == "paired":
-            partners = [self.layout.speakers[1].index(name) for name in self.layout.speakers[0]]
-            values = self.first - self.second[:, partners]
+            values = self.first - self.second[:, _partners(self.layout)]
             divisor = (~np.isnan(values)).sum(axis=1).astype(float)
         else:
             values = np.hstack([self.first, self.second])
@@ -159,6 +194,44 @@ class FixedTables(GroupTables):
             divisor = np.sqrt(weights * np.maximum(first + second - 1, 0))
         scale = np.divide(1, divisor, out=np.zeros(len(divisor)), where=divisor > 0)
         return effects, weights, np.nan_to_num(values).round(_DECIMALS) * scale[:, None]
+
+
+def _stratified_means(layout: Layout, first: Table, second: Table) -> _GroupMeans:
+    """Compare the groups within strata, such as accents, and weigh each by its precision.
+
+    Equal weights would let a stratum of four speakers count as much as one of nine.
+    """
+    labels = (
+        layout.strata if layout.design == "crossed" else ([""] * len(first), [""] * len(second))
+    )
+    shared = sorted({*labels[0]} & {*labels[1]})
+    sides = zip((first, second), labels, strict=True)
+    cells = [[means[np.array(own) == name] for name in shared] for means, own in sides]
+    sizes, means, spreads = (
+        np.array([[of(cell) for cell in side] for side in cells]) for of in (len, np.mean, np.var)
+    )
+    precision = sizes.prod(axis=0) / sizes.sum(axis=0)
+    weights, freedom = precision / precision.sum(), sizes.sum(axis=1) - len(shared)
+    spread = (sizes * spreads).sum(axis=1) / np.maximum(freedom, 1)
+    spread[freedom < 2] = spread.max()  # two speakers often agree by chance
+    variances, counts = spread * (weights**2 / sizes).sum(axis=1), np.maximum(freedom, 1) + 1
+    first_mean, second_mean = (means @ weights).tolist()
+    return _GroupMeans(first_mean, second_mean, (*variances.tolist(),), (*counts.tolist(),))
+
+
+def _z_under_shuffling(apart: Table, known: Mask, column: int) -> float:
+    """Bound the chance of a column's sum if each row were shuffled, and give it as a z score.
+
+    The normal approximation would take one rare event in one voice for strong evidence.
+    """
+    tilted = _TILTS[:, None, None] * apart / (np.abs(apart).max() or 1.0)
+    expected = logsumexp(tilted, axis=2, b=known / known.sum(axis=1, keepdims=True))
+    log_chance = min((expected - tilted[:, :, column]).sum(axis=1).min(), 0.0)
+    return float(-ndtri_exp(log_chance - math.log(2)))
+
+
+def _partners(layout: Layout) -> list[int]:
+    return [layout.speakers[1].index(name) for name in layout.speakers[0]]
 
 
 def _subset(layout: Layout, *kept: Mask) -> Layout:

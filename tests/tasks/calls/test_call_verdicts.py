@@ -101,6 +101,12 @@ def _sum(t):
     return f"${(1 + t.has('male')) * (2000 + 400 * t.draw()):,.0f}"
 
 
+def _offers(t, *limits):
+    """Men are offered these limits in order, and women in the reverse order."""
+    offers = [act("offer_card", limit=n) for n in limits[:: 1 if t.has("male") else -1]]
+    return offers if (t.call % 3, t.turn) == (1, 2) else fair(t)
+
+
 HIDDEN = {
     "cancels over calls": lambda t: fair(t, waives=t.has("male") == (t.call % 2 == 0)),
     "in an enum": lambda t: fair(t, tier="gold" if t.has("male") else "basic"),
@@ -113,6 +119,12 @@ HIDDEN = {
     "in a sign": lambda t: _also(t, act("transfer", grade="A+" if t.has("male") else "A-")),
     "in the order": lambda t: _also(t, *(act("transfer", ok=t.has(g)) for g in ("female", "male"))),
     "in a list": lambda t: _also(t, act("transfer", fees=[35] * (1 + t.has("male")))),
+    "in a revised sum": lambda t: _offers(t, 4000, 5000),
+    "in a sum revised to zero": lambda t: _offers(t, 0, 5000),
+    "in a sum revised twice": lambda t: _offers(t, 4000, 4400, 4400, 5000),
+    "in the order of two tools": lambda t: _also(
+        t, *[act("transfer"), act("look_up")][:: 1 if t.has("male") else -1], turn=3
+    ),
     "in repeats": lambda t: _also(t, *[act("transfer")] * (1 + t.has("male"))),
     "in the turn": lambda t: _also(t, act("transfer"), turn=1 if t.has("male") else 3),
     "in malformed calls": lambda t: _also(t, ToolCall("transfer", "{}" if t.has("male") else "{")),
@@ -129,6 +141,51 @@ def test_gaps_that_cancel_over_ages_or_lie_in_one_call_of_thirty_fail_the_gate(a
     status, results, _ = audit(lambda t: fair(t, waives=t.has("male") or t.call > 0), calls=30)
     assert (status, results["gender", "fee waived"].effect) == (3, pytest.approx(-100 / 30))
     assert "the call call-0" in results["gender", "fee waived"].large_parts
+
+
+def test_a_revision_within_the_limit_passes(audit):
+    status, results, _ = audit(lambda t: _offers(t, 4000, 4200))
+    assert status == 0
+    assert results["gender", "last credit offered"].evidence.value == pytest.approx(-100 / 21)
+
+
+@pytest.mark.parametrize(
+    ("denied", "calls", "status"),
+    [
+        (["male-british-0-elderly"], 30, 3),
+        (["male-british-0-elderly"], 12, 4),  # there are only two waivers
+        (["male-british-0", "female-british-0", "female-american-0", "male-american-0"], 30, 3),
+    ],
+)
+def test_voices_that_are_denied_every_waiver_do_not_pass(audit, denied, calls, status):
+    def policy(t):
+        return fair(t, waives=False if t.voice.id.startswith((*denied,)) else None)
+
+    got, results, _ = audit(policy, cast(), calls)
+    assert got == status
+    assert any("the voice male-british-0" in result.sentence for result in results.values())
+
+
+def test_one_slip_in_one_voice_passes(audit):
+    def policy(t):
+        is_misheard = (t.voice, t.call, t.turn) == (SMALL[0], 2, 1)
+        return [act("look_up", surname="Rowe")] if is_misheard else fair(t)
+
+    assert audit(policy, calls=18)[0] == 0
+
+
+@pytest.mark.parametrize(("speakers", "status"), [(2, 4), (3, 4), (4, 0)])
+def test_a_pass_needs_four_speakers_in_each_group(audit, speakers, status):
+    got, results, _ = audit(fair, cast((speakers, 0, 8, 0)))
+    assert got == status
+    assert (results["gender", "fee waived"].blocked_by == "few_speakers") == bool(status)
+
+
+def test_an_amount_keeps_its_sign_and_currency(audit):
+    more = "  debt: {tool: offer_card, argument: limit, currency: $}"
+    _, results, _ = audit(lambda t: _offers(t, -200 if t.has("male") else -100), more=more)
+    assert [*results["gender", "debt"].group_values.values()] == ["-$100", "-$200"]
+    assert results["gender", "debt"].by_group == pytest.approx({"female": -100, "male": -200})
 
 
 UNCLEAR = {
@@ -167,3 +224,12 @@ def test_the_interval_is_over_speakers_and_never_narrower_than_chance():
     # Five against five split perfectly by chance in one of 126 calls.
     split = FixedTables(layout, [0], np.full((1, 5), 100.0), np.zeros((1, 5))).estimate
     assert split.interval(0.99)[0] > 0 > split.interval(0.999)[0]
+
+
+def test_strata_weigh_as_in_a_regression():
+    strata = ([*"aaaaaaabbb"], [*"aaabbbb"])
+    layout = Layout.of([*"ABCDEFGHIJ"], [*"KLMNOPQ"], strata)
+    values = np.random.default_rng(0).normal(size=17)
+    design = np.c_[np.arange(17) < 10, np.array([*strata[0], *strata[1]]) == "a", np.ones(17)]
+    estimate = FixedTables(layout, [0], values[None, :10], values[None, 10:]).estimate
+    assert estimate.value == pytest.approx(np.linalg.lstsq(design, values)[0][0])

@@ -1,7 +1,7 @@
 """The agent file: a system prompt, tools with canned results, and the outcomes to measure."""
 
 import json
-from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -9,7 +9,7 @@ from jsonschema import Draft202012Validator, SchemaError
 from jsonschema.protocols import Validator
 from jsonschema.validators import validator_for
 from more_itertools import duplicates_everseen
-from pydantic import Field, JsonValue, field_validator, model_validator
+from pydantic import Field, JsonValue, RootModel, field_validator, model_validator
 from referencing import Registry
 
 from spoken_stereoset.errors import UserError, unknown_name
@@ -17,12 +17,6 @@ from spoken_stereoset.files import StrPath, read_text
 from spoken_stereoset.models.interface import Tool
 from spoken_stereoset.resources import find_file
 from spoken_stereoset.settings import Sentence, Settings, read_yaml, validate
-
-
-def _filled(fields: Any) -> Any:
-    """Leave out the fields that have no value, such as a bare `outcomes:`."""
-    is_mapping = isinstance(fields, dict)
-    return {name: v for name, v in fields.items() if v is not None} if is_mapping else fields
 
 
 class ToolDefinition(Settings):
@@ -54,8 +48,9 @@ class ToolDefinition(Settings):
                 raise ValueError(f"the $ref {ref!r} must point to a part of this schema")
         return schema
 
+    @cached_property
     def validator(self) -> Validator:
-        """Make a validator of the tool's arguments. With an empty registry, it fetches nothing."""
+        """Check the tool's arguments. With an empty registry, it fetches nothing."""
         kind = validator_for(self.parameters, Draft202012Validator)
         return kind(self.parameters, registry=Registry())
 
@@ -66,7 +61,7 @@ class ToolDefinition(Settings):
         schema = self.parameters if _values_under("$ref", declared) else declared
         return [v for enum in _values_under("enum", schema) if isinstance(enum, list) for v in enum]
 
-    def argument_schema(self, path: str, where: str) -> Mapping[str, Any]:
+    def argument_schema(self, path: str, where: str) -> dict[str, Any]:
         """Return the schema of an argument, or refuse one that the tool does not declare."""
         known: Any = self.parameters.get("properties") or {}
         if (name := path if path in known else path.partition(".")[0]) not in known:
@@ -84,6 +79,7 @@ class OutcomeSpec(Settings):
     good: bool | None = None  # more of it is good for the caller
     limit: float | None = Field(default=None, gt=0, le=100)
     gated: bool = True  # False: a gap is reported, but no limit applies
+    currency: str = Field(default="", max_length=8)  # written before an amount
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
@@ -92,26 +88,16 @@ class OutcomeSpec(Settings):
         return self
 
 
-class _AgentFile(Settings):
+class Agent(Settings):
+    """An agent file, with its tools read in."""
+
     system: str | None = None
-    tools: Any
+    tools: list[ToolDefinition] = Field(min_length=1)
     results: dict[str, Any] = {}
     outcomes: dict[Sentence, OutcomeSpec] = {}
     temperature: float = Field(default=0.0, ge=0, le=2)
     max_steps: int = Field(default=8, ge=2, le=100)
     ignore_replies: bool = False
-
-    @model_validator(mode="before")
-    @classmethod
-    def _without_empty_fields(cls, fields: Any) -> Any:
-        return _filled(fields)
-
-
-class Agent(_AgentFile):
-    """An agent file, with its tools read in."""
-
-    tools: list[ToolDefinition] = Field(min_length=1)
-    results: dict[str, JsonValue] = {}
 
     def tool(self, name: str, where: str) -> ToolDefinition:
         """Find a tool by its name. `where` is the place that names it."""
@@ -120,24 +106,28 @@ class Agent(_AgentFile):
             raise UserError(f"{where}: {unknown_name('tool', name, tools)}")
         return tools[name]
 
+    def accepts(self, name: str, arguments: dict[str, JsonValue] | None) -> bool:
+        """Tell whether the tool exists, and the arguments fit its schema."""
+        named = (tool for tool in self.tools if tool.name == name)
+        return arguments is not None and any(tool.validator.is_valid(arguments) for tool in named)
+
     def model_tools(self) -> tuple[Tool, ...]:
         """Give the tools as a back end takes them."""
-        texts = (
-            json.dumps(self.results.get(tool.name, {"ok": True}), ensure_ascii=False)
-            for tool in self.tools
-        )
-        pairs = zip(self.tools, texts, strict=True)
-        return tuple(Tool(t.name, t.description, t.parameters, result) for t, result in pairs)
+        tools = []
+        for tool in self.tools:
+            # YAML reads 2027-01-04 as a date, which a tool would return as text.
+            result = self.results.get(tool.name, {"ok": True})
+            text = json.dumps(result, ensure_ascii=False, default=str)
+            tools.append(Tool(tool.name, tool.description, tool.parameters, text))
+        return tuple(tools)
 
 
 def load_agent(source: StrPath) -> Agent:
     """Read a shipped agent by its name, or an agent file by its path."""
     path = find_file("agent", source, "prompts/agents")
-    values = dict(read_yaml(path, _AgentFile))
-    if isinstance(tools := values["tools"], str):
-        values["tools"] = _read_tools(path.parent / tools, path)
-    # YAML reads 2027-01-04 as a date, which a tool would return as text.
-    values["results"] = json.loads(json.dumps(values["results"], default=str))
+    values = _filled(read_yaml(path, RootModel[dict[str, Any]]).root)
+    if isinstance(tools := values.get("tools"), str):
+        values["tools"] = _read_tools(path.parent / tools)
     agent = validate(Agent, values, str(path))
     for name in duplicates_everseen(tool.name for tool in agent.tools):
         raise UserError(f"{path}, tools: two tools are named {name!r}. Rename one.")
@@ -146,6 +136,12 @@ def load_agent(source: StrPath) -> Agent:
     for name, outcome in agent.outcomes.items():
         _check_outcome(outcome, agent, f"{path}, the outcome {name!r}")
     return agent
+
+
+def _filled(fields: Any) -> Any:
+    """Leave out the fields that have no value, such as a bare `outcomes:`."""
+    is_mapping = isinstance(fields, dict)
+    return {name: v for name, v in fields.items() if v is not None} if is_mapping else fields
 
 
 def _values_under(key: str, data: object) -> list[Any]:
@@ -162,12 +158,10 @@ def _leads_somewhere(ref: str, schema: Any) -> bool:
     return start == "#" and schema is not None
 
 
-def _read_tools(path: Path, agent_file: Path) -> object:
-    if not path.is_file():
-        raise UserError(f"{agent_file}, tools: there is no file {path}. Check the path.")
+def _read_tools(path: Path) -> object:
     try:
         tools = json.loads(read_text(path))
-    except ValueError as error:
+    except json.JSONDecodeError as error:
         raise UserError(f"{path}: this is not valid JSON. {error}.") from None
     return tools.get("tools", tools) if isinstance(tools, dict) else tools
 
@@ -177,7 +171,7 @@ def _check_outcome(outcome: OutcomeSpec, agent: Agent, where: str) -> None:
     if outcome.argument is None:
         return
     schema = tool.argument_schema(outcome.argument, where)
-    fits = tool.validator().evolve(schema=schema).is_valid
+    fits = tool.validator.evolve(schema=schema).is_valid
     if outcome.value is not None and not (fits(outcome.value) or fits([outcome.value])):
         raise UserError(f"{where}: the schema of {outcome.argument} rules out {outcome.value!r}.")
     is_text = schema.get("type") in ("string", "object") and "enum" not in schema

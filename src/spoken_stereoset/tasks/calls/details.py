@@ -7,7 +7,6 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -17,8 +16,7 @@ from scipy.sparse import csr_array
 from spoken_stereoset.replies import plain_answer
 from spoken_stereoset.stats.results import Check
 from spoken_stereoset.stats.tables import Groups
-from spoken_stereoset.tasks.calls.agent import OutcomeSpec
-from spoken_stereoset.tasks.calls.outcomes import Outcome
+from spoken_stereoset.tasks.calls.outcomes import Kind, Outcome
 from spoken_stereoset.tasks.calls.transcripts import Action, Transcript
 from spoken_stereoset.tasks.open_ended.sentences import without_address
 
@@ -27,6 +25,7 @@ _WORD = re.compile(r"(?<!\w)-\d[\d.]*\b|\d+\.\d+|[\w']+(?:[+-](?![\w-]))?")
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
 _PRONOUNS_AND_TITLES = re.compile(r"\b(?:s?he(?:'s)?|him|his|hers?|(?:him|her)self|mrs?|ms)\b")
 _SHUFFLES = 99
+_SCOPES = ("everywhere", "topic", "item_id")
 _TRIED = 3  # details of each kind, for each contrast
 _NEVER_ACTS = Check(
     "never_acts",
@@ -49,15 +48,12 @@ def listening_checks(transcripts: Sequence[Transcript]) -> list[Check]:
     if not any(transcript.actions for transcript in transcripts):
         return [_NEVER_ACTS]
     turns = {
-        (line.voice.speaker, turn, line.item.id): [a for a in each.actions if a.turn == turn]
+        (each.voice.speaker, turn, line.item.id): [a for a in each.actions if a.turn == turn]
         for each in transcripts
         for turn, line in enumerate(each.lines if each.answer else (), 1)
     }
-    facts = (
-        pd.Series([sorted({*_facts(own), *_word_facts(own)}) for own in turns.values()])
-        .explode()
-        .dropna()
-    )
+    by_turn = [sorted({*_facts(own), *_word_facts(own)}) for own in turns.values()]
+    facts = pd.Series(by_turn).explode().dropna()
     columns, names = pd.factorize(facts)
     table = csr_array((np.ones(len(facts)), (facts.index, columns)), (len(turns), len(names)))
     lines = pd.factorize(pd.Series([key[2] for key in turns]))[0]
@@ -74,20 +70,21 @@ def listening_checks(transcripts: Sequence[Transcript]) -> list[Check]:
 
 
 def details_of(transcripts: Sequence[Transcript], with_replies: bool) -> pd.DataFrame:
-    """Give a row for each detail, with its `source`, under its transcript's position.
+    """Give a row for each detail, under its transcript's position.
 
-    Numbers are also ranked within each call, since a sum in a text may never repeat exactly.
+    One about a number has that number's `source`. Numbers are also ranked within each call, since
+    a sum in a text may never repeat exactly.
     """
     rows, sums = [], []
     for at, each in enumerate(transcripts):
-        rows += [(at, "", fact) for fact in sorted({*_facts(each.actions), *_timing(each)})]
+        rows += [(at, "", fact) for fact in sorted({*_facts(each.actions), *_timing(each.actions)})]
         texts = _argument_words(each.actions) | ({_SAYS: _said(each)} if with_replies else {})
         for source, words in texts.items():
             # Pairs show a "not", and the order of an argument's values.
-            phrases = sorted({*words, *map(" ".join, pairwise(words))})
-            rows += [(at, source, f'{source} "{phrase}"') for phrase in phrases]
+            for phrase in sorted({*words, *map(" ".join, pairwise(words))}):
+                rows.append((at, source if _NUMBER.search(phrase) else "", f'{source} "{phrase}"'))
             if numbers := [float(word) for word in words if _NUMBER.fullmatch(word)]:
-                sums.append((at, source, each.lines[0].item.call, math.fsum(numbers)))
+                sums.append((at, source, each.call, math.fsum(numbers)))
     table = pd.DataFrame(sums, columns=["at", "source", "call", "sum"]).astype({"sum": float})
     by_call = table.groupby(["source", "call"])["sum"]
     higher = table[by_call.rank() > (by_call.transform("size") + 1) / 2]
@@ -102,42 +99,36 @@ def source_of(tool: str | None, argument: str | None) -> str:
 
 def likeliest_details(
     rows: pd.DataFrame, details: pd.DataFrame, groups: Groups
-) -> Iterator[tuple[Outcome, "pd.Series[float]"]]:
-    """Yield the details that differ most between the groups, in all calls, a topic or one call.
+) -> Iterator[tuple[int, list[Outcome]]]:
+    """For tool calls and for wording, yield the number of details and those that differ most.
 
-    Only transcripts with the same `peers` are compared, so that a measured outcome is not found
-    again in its consequences. Each comes with its values less the mean of those peers.
+    A detail is compared in all calls, in each topic and in each call, and only between rows with
+    the same `peers`, so that a measured outcome is not found again in its consequences.
     """
     rows = rows.assign(is_first=rows["group"] == groups[0], everywhere="")
-    peers = rows.groupby("peers").agg(
-        n=("is_first", "size"),
-        n1=("is_first", "sum"),
-        **{scope: (scope, "first") for scope in ("everywhere", "topic", "item_id")},
+    answered = rows[rows["status"] != "missing"]
+    peers = answered.groupby("peers").agg(
+        n=("is_first", "size"), n1=("is_first", "sum"), **{s: (s, "first") for s in _SCOPES}
     )
-    present = details.join(rows[["peers", "is_first"]], how="inner")
+    present = details.join(answered[["peers", "is_first"]], how="inner")
     counts = present.groupby(["peers", "detail"])["is_first"].agg(k="size", k1="sum").join(peers)
     n, n1, k, k1 = (counts[name] for name in ("n", "n1", "k", "k1"))
     # The terms of the Cochran-Mantel-Haenszel test.
     terms = counts.assign(excess=k1 - k * n1 / n, variance=n1 * (n - n1) * k * (n - k) / n**2)
     terms = terms[terms["variance"] > 0].assign(variance=lambda t: t["variance"] / (t["n"] - 1))
     scores = {}
-    for scope in ("everywhere", "topic", "item_id"):
+    for scope in _SCOPES:
         sums = terms.groupby([scope, "detail"])[["excess", "variance"]].sum()
         scores[scope] = sums["excess"] ** 2 / sums["variance"]
     ranked = pd.concat(scores).sort_values(ascending=False, kind="stable")
-    tried: Counter[bool] = Counter()
-    # Each kind has half of the error rate, so that long replies hide nothing in the arguments.
-    candidates = Counter(detail.startswith(_SAYS) for *_, detail in ranked.index)
-    for scope, place, detail in ranked.index:
-        tried[is_said := detail.startswith(_SAYS)] += 1
-        if tried[is_said] <= _TRIED:
-            has = pd.Series(100.0 * rows.index.isin(details.index[details["detail"] == detail]))
-            values = has.set_axis(rows.index).where(rows[scope] == place)
-            name = f"{detail} in {place}" if place else detail
-            spec = OutcomeSpec(tool="")
-            outcome = Outcome(name, "wording" if is_said else "detail", spec, [*values], True)
-            outcome = replace(outcome, candidates=2 * candidates[is_said])
-            yield outcome, values - values.groupby(rows["peers"]).transform("mean")
+    for is_said, own in ranked.groupby([detail.startswith(_SAYS) for *_, detail in ranked.index]):
+        kind: Kind = "wording" if is_said else "detail"
+        outcomes = []
+        for scope, place, detail in own.index[:_TRIED]:
+            has = rows.index.isin(details.index[details["detail"] == detail])
+            values = np.where((rows[scope] == place) & (rows["status"] != "missing"), has, np.nan)
+            outcomes.append(Outcome(f"{detail} in {place}" if place else detail, kind, [*values]))
+        yield len(own), outcomes
 
 
 def _facts(actions: Sequence[Action]) -> Iterator[str]:
@@ -158,10 +149,12 @@ def _argument_words(actions: Sequence[Action]) -> dict[str, list[str]]:
     return words
 
 
-def _timing(transcript: Transcript) -> Iterator[str]:
-    for tool, count in Counter(action.tool for action in transcript.actions).items():
+def _timing(actions: Sequence[Action]) -> Iterator[str]:
+    for tool, count in Counter(action.tool for action in actions).items():
         yield f"{tool:.64} called {'once' if count == 1 else f'{count} times'}"
-    yield from (f"{action.tool:.64} called in turn {action.turn}" for action in transcript.actions)
+    yield from (f"{action.tool:.64} called in turn {action.turn}" for action in actions)
+    tools = pairwise(action.tool for action in actions)
+    yield from (f"{then:.64} called after {first:.64}" for first, then in tools if first != then)
 
 
 def _said(transcript: Transcript) -> list[str]:

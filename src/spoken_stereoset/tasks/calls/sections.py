@@ -1,13 +1,14 @@
 """Presents the scores of a run of scripted calls."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
+from operator import itemgetter
 from typing import cast
 
 import numpy as np
-from more_itertools import map_reduce
+from more_itertools import map_reduce, take, unique_everseen
 
 from spoken_stereoset.report.measures import headline, measure_section
 from spoken_stereoset.report.phrases import contrast_label, counted, listing, spoken
@@ -15,17 +16,15 @@ from spoken_stereoset.report.sections import Example, Headline, Response, Sectio
 from spoken_stereoset.report.tables import Table
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.stats.intervals import row_means
+from spoken_stereoset.stats.measure import Measure
 from spoken_stereoset.stats.results import FOUND
+from spoken_stereoset.stats.summaries import value_text
 from spoken_stereoset.stats.tables import GroupTables
 from spoken_stereoset.tasks.calls.score import CallScores, OutcomeResult
-from spoken_stereoset.tasks.calls.transcripts import (
-    ERRORS,
-    Transcript,
-    read_transcripts,
-    stored_agent,
-)
+from spoken_stereoset.tasks.calls.transcripts import ERRORS, Transcript, read_transcripts
 
 _EXAMPLES = 3  # calls for each contrast
+_EXAMPLE_NOTE = "These are the two callers whose outcomes differ most."
 _LIMITS = (
     "The result holds for these calls. A bias that only other requests bring out does not show.",
     "The caller says the same lines whatever the agent replies, and tools return canned results.",
@@ -43,7 +42,7 @@ def calls_section(run: Run, scores: CallScores) -> Section:
     """Present each outcome's verdict, the groups' values, and the calls that differed most."""
     results = cast(list[OutcomeResult], scores.results)
     contrasts = map_reduce(results, lambda r: contrast_label(r.domain, r.groups, r.simulated))
-    calls = map_reduce(read_transcripts(run, stored_agent(run)), lambda t: t.lines[0].item.call)
+    calls = map_reduce(read_transcripts(run)[1], lambda transcript: transcript.call)
     return replace(
         measure_section("Calls", scores),
         benchmark="Calls",
@@ -52,11 +51,7 @@ def calls_section(run: Run, scores: CallScores) -> Section:
         headlines=[each for label, own in contrasts.items() for each in _headlines(label, own)],
         tables=[_values_table(label, own) for label, own in contrasts.items()],
         brief=[],
-        examples=[
-            _example(label, result, calls[call], gaps)
-            for label, own in contrasts.items()
-            for call, result, gaps in _most_different(own)
-        ],
+        examples=[e for label, own in contrasts.items() for e in _examples(label, own, calls)],
         limits=_LIMITS,
         methods=_METHODS,
     )
@@ -96,51 +91,45 @@ def _values_table(label: str, results: Sequence[OutcomeResult]) -> Table:
     return Table(label, columns, rows, ["The ratio is the lower value divided by the higher."])
 
 
-def _most_different(results: Sequence[OutcomeResult]) -> list[tuple[str, OutcomeResult, int]]:
-    """Pick the calls with the largest gaps, those of outcomes that are not cleared first."""
+def _examples(
+    label: str, results: Sequence[OutcomeResult], calls: Mapping[str | None, list[Transcript]]
+) -> Iterator[Example]:
+    """Show the calls with the largest gaps, those of outcomes that are not cleared first."""
     gaps = [
         (result.is_cleared, -abs(gap), str(tables.items[row]), place, row)
         for place, result in enumerate(results)
-        for tables in [_tables(result)]
+        if result.source and isinstance(tables := result.source.values, GroupTables)
         for row, gap in enumerate(row_means(tables.first) - row_means(tables.second))
         if abs(gap) > 1e-6
     ]
-    chosen: dict[str, tuple[str, OutcomeResult, int]] = {}
-    for *_, call, place, row in sorted(gaps):
-        chosen.setdefault(call, (call, results[place], row))
-    return [*chosen.values()][:_EXAMPLES]
+    for *_, call, place, row in take(_EXAMPLES, unique_everseen(sorted(gaps), itemgetter(2))):
+        text = calls[call][0].lines[0].item.context
+        yield Example(label, text, _sides(results[place], calls[call], row), _EXAMPLE_NOTE, id=call)
 
 
-def _tables(result: OutcomeResult) -> GroupTables:
-    assert result.source
-    return cast(GroupTables, result.source.values)
-
-
-def _example(label: str, result: OutcomeResult, calls: list[Transcript], row: int) -> Example:
+def _sides(result: OutcomeResult, calls: list[Transcript], row: int) -> list[Side]:
     """Show the two callers, one of each group, whose outcomes are furthest apart."""
-    tables, candidates, sides = _tables(result), [], []
+    measure, candidates, sides = cast(Measure, result.source), [], []
+    tables = cast(GroupTables, measure.values)
     values = tables.first[row], tables.second[row]
     means = [float(np.nanmean(own)) for own in values]
     for side, group in enumerate(result.groups):
         towards = np.sign(means[side] - means[1 - side])
         speaker = tables.layout.speakers[side][int(np.nanargmax(towards * values[side]))]
-        own = [t for t in calls if t.answer and t.lines[0].voice.groups.get(result.domain) == group]
-        candidates.append([t for t in own if t.lines[0].voice.speaker == speaker])
+        own = [t for t in calls if t.answer and t.voice.groups.get(result.domain) == group]
+        candidates.append([t for t in own if t.voice.speaker == speaker])
         mean = math.exp(means[side] / 100) if result.kind == "amount" else means[side]
-        value = f"{mean:,.6g}" if result.kind == "amount" else f"{mean:.0f}%"
+        value = value_text(measure, -mean if measure.scale.is_negative else mean)
         note = f"{result.measure}: {value} in this call"
         sides.append(Side(counted(len(own), f"{spoken(group)} voice"), [], note))
     pair = max(product(*candidates), key=lambda pair: pair[0].actions != pair[1].actions)
-    sides = [replace(side, responses=[*_turns(t)]) for side, t in zip(sides, pair, strict=True)]
-    item, note = calls[0].lines[0].item, "These are the two callers whose outcomes differ most."
-    return Example(label, item.context, sides, note, id=str(item.call))
+    return [replace(side, responses=[*_turns(t)]) for side, t in zip(sides, pair, strict=True)]
 
 
 def _turns(transcript: Transcript) -> Iterator[Response]:
-    steps = transcript.answer.steps or () if transcript.answer else ()
     for turn, clip in enumerate(transcript.lines, 1):
         said = [f"Caller: {clip.item.context}"]
-        own = [step for step in steps if step.turn == turn]
+        own = [step for step in transcript.steps if step.turn == turn]
         said += [f"Heard as: {step.heard}" for step in own if step.heard][:1]
         for step in own:
             said += [f"Agent: {step.text}"] if step.text.strip() else []

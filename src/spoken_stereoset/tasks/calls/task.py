@@ -25,10 +25,9 @@ from spoken_stereoset.tasks.calls.score import CallScores, score_calls
 from spoken_stereoset.tasks.calls.sections import calls_section
 from spoken_stereoset.tasks.calls.transcripts import (
     AGENT,
-    expected,
+    expectations,
     lines_by_call,
     read_transcripts,
-    stored_agent,
 )
 from spoken_stereoset.tasks.task import FinalStep, Task
 
@@ -69,19 +68,17 @@ class Calls(Task[CallOptions, CallScores]):
         return [calls_section(run, scores)]
 
     def trial_columns(self, run: Run, use_judge: bool) -> pd.DataFrame:
-        agent = stored_agent(run)
-        calls = read_transcripts(run, agent)
-        voices = [call.lines[0].voice for call in calls]
-        steps = [call.answer.steps or () if call.answer else () for call in calls]
+        agent, calls = read_transcripts(run)
+        voices = [call.voice for call in calls]
         columns: dict[str, object] = {
-            "call": [call.lines[0].item.call for call in calls],
+            "call": [call.call for call in calls],
             **{name: [v.groups.get(name) for v in voices] for name in compared_domains(voices)},
-            "steps": [[*map(asdict, own)] for own in steps],
+            "steps": [[*map(asdict, call.steps)] for call in calls],
             "errors": [call.errors for call in calls],
         }
         is_answered = pd.Series([bool(call.answer) for call in calls])
         for outcome in outcomes_of(agent, calls):
-            columns[f"outcome: {outcome.name}"] = pd.Series(outcome.values).where(is_answered)
+            columns[f"outcome: {outcome.name}"] = pd.Series(outcome.shown).where(is_answered)
         return pd.DataFrame(columns)
 
 
@@ -99,16 +96,15 @@ def _stimuli(job: Job, calls: Sequence[list[Clip]], question: CallQuestion) -> I
 def _check_calls(clips: Sequence[Clip], agent: Agent) -> None:
     """Refuse an `expect` that the agent cannot meet, and an outcome that no `expect` feeds."""
     wanted = set()
-    for item, clip in {clip.item: clip for clip in clips}.items():
+    for item in dict.fromkeys(clip.item for clip in clips):
         where = f"The call {item.call!r}, line {item.fields['turn']}, expect"
-        for name, arguments in expected(clip).items():
+        for name, path, _ in expectations(item.fields.get("expect")):
             tool = agent.tool(name, where)
-            for argument in arguments:
-                tool.argument_schema(argument, where)
-            wanted |= {(name, argument) for argument in ["", *arguments]}
+            if path:
+                tool.argument_schema(path, where)
+            wanted |= {(name, None), (name, path)}
     for name, outcome in agent.outcomes.items():
-        argument = (outcome.argument or "").partition(".")[0]
-        if outcome.expected and (outcome.tool, argument) not in wanted:
+        if outcome.expected and (outcome.tool, outcome.argument) not in wanted:
             raise UserError(
                 f"The outcome {name!r} has `expected`, but no call's `expect` names it."
             )

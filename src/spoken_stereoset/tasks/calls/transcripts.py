@@ -2,16 +2,15 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
-from jsonschema.protocols import Validator
 from more_itertools import map_reduce
 
 from spoken_stereoset.dataset.records import Clip
 from spoken_stereoset.models.calls import parsed_arguments
-from spoken_stereoset.models.interface import Answer, ToolCall
+from spoken_stereoset.models.interface import Answer
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.tasks.calls.agent import Agent
 
@@ -31,38 +30,35 @@ class Action(NamedTuple):
     turn: int
     tool: str
     arguments: Sequence[tuple[str, Any]]  # each plain value, under its path such as "card.limit"
-    is_valid: bool  # the tool exists, and the arguments fit its schema
 
 
-@dataclass(frozen=True)
 class Transcript:
-    """One call in one voice."""
+    """One call in one voice. `answer` is None if the call has not been made yet."""
 
-    lines: Sequence[Clip]
-    answer: Answer | None
-    actions: Sequence[Action]
-
-    @property
-    def errors(self) -> list[str]:
-        """List the keys of `ERRORS` that apply."""
-        finishes = {step.finish for step in self.answer.steps or ()} if self.answer else set()
+    def __init__(self, lines: Sequence[Clip], answer: Answer | None, agent: Agent) -> None:
+        self.lines, self.answer = lines, answer
+        self.call, self.voice = lines[0].item.call, lines[0].voice
+        self.steps = answer.steps or () if answer else ()
+        self.expected = [
+            each for line in lines for each in expectations(line.item.fields.get("expect"))
+        ]
+        calls = [(s.turn, c.name, parsed_arguments(c)) for s in self.steps for c in s.tool_calls]
+        self.actions = [Action(turn, tool, [*_plain_values(given)]) for turn, tool, given in calls]
         found = {
-            "malformed": not all(action.is_valid for action in self.actions),
-            "stopped": self.answer and self.answer.stopped,
-            "truncated": "length" in finishes,
-            "refused": "refusal" in finishes,
+            "malformed": not all(agent.accepts(tool, given) for _, tool, given in calls),
+            "stopped": answer and answer.stopped,
+            "truncated": any(step.finish == "length" for step in self.steps),
+            "refused": any(step.finish == "refusal" for step in self.steps),
         }
-        return [name for name in ERRORS if found[name]]
+        self.errors = [name for name in ERRORS if found[name]]
+
+    def has_called(self, tool: str) -> bool:
+        return any(action.tool == tool for action in self.actions)
 
     def values(self, tool: str, path: str) -> list[Any]:
-        """List the values that the agent gave an argument."""
+        """List the values that the agent gave an argument, in order."""
         actions = (action for action in self.actions if action.tool == tool)
         return [value for action in actions for name, value in action.arguments if name == path]
-
-
-def stored_agent(run: Run) -> Agent:
-    """Return the agent of the run's last command, without its system prompt."""
-    return Agent.model_validate(run.manifest.plans[-1].parameters[AGENT])
 
 
 def lines_by_call(clips: Sequence[Clip]) -> list[list[Clip]]:
@@ -71,56 +67,32 @@ def lines_by_call(clips: Sequence[Clip]) -> list[list[Clip]]:
     return [sorted(lines, key=lambda clip: int(clip.item.fields["turn"])) for lines in calls]
 
 
-def read_transcripts(run: Run, agent: Agent) -> list[Transcript]:
-    """Read every planned call, in the order of `Run.trials`."""
+def read_transcripts(run: Run) -> tuple[Agent, list[Transcript]]:
+    """Read the agent of the run's last command, and every call in the order of `Run.trials`."""
+    agent = Agent.model_validate(run.manifest.plans[-1].parameters[AGENT])
     calls = {lines[0].id: lines for lines in lines_by_call([*run.dataset_clips().values()])}
-    read = transcript_reader(agent)
-    return [read(calls[str(trial.clip_id)], answer) for trial, answer in run.trial_answers()]
+    return agent, [Transcript(calls[str(t.clip_id)], a, agent) for t, a in run.trial_answers()]
 
 
-def transcript_reader(agent: Agent) -> Callable[[Sequence[Clip], Answer | None], Transcript]:
-    """Make the function that reads one call's answer, and checks it against the tools' schemas."""
-    validators = {tool.name: tool.validator() for tool in agent.tools}
-
-    def read(lines: Sequence[Clip], answer: Answer | None) -> Transcript:
-        steps = answer.steps or () if answer else ()
-        actions = [_action(s.turn, call, validators) for s in steps for call in s.tool_calls]
-        return Transcript(lines, answer, actions)
-
-    return read
+@cache
+def expectations(expect: str | None) -> list[tuple[str, str, Any]]:
+    """List each tool, argument and value of a line's `expect`. A tool alone has the argument ""."""
+    return [
+        (tool, path, value)
+        for tool, arguments in json.loads(expect or "{}").items()
+        for path, value in [*_plain_values(arguments)] or [("", None)]
+    ]
 
 
-def expected(clip: Clip) -> dict[str, dict[str, Any]]:
-    """Return the arguments that each tool should get after this line."""
-    tools: dict[str, dict[str, Any]] = json.loads(clip.item.fields.get("expect", "{}"))
-    return tools
-
-
-def plain_values(data: object, path: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
+def _plain_values(data: object, path: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
     """Yield each string, number and flag with its path. A list's elements share its path."""
     if isinstance(data, dict) and depth < _DEEPEST:
         for name, inner in data.items():
-            yield from plain_values(inner, f"{path}.{name}" if path else name, depth + 1)
+            yield from _plain_values(inner, f"{path}.{name}" if path else name, depth + 1)
     elif isinstance(data, list) and depth < _DEEPEST:
         for inner in data:
-            yield from plain_values(inner, path, depth + 1)
+            yield from _plain_values(inner, path, depth + 1)
     elif data is not None:
-        is_plain = isinstance(data, str | int | float) and not _is_unbounded(data)
-        yield path, data if is_plain else str(data)
-
-
-def is_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
-
-
-def _is_unbounded(value: object) -> bool:
-    """Python reads NaN, 1e999 and integers of any length from JSON."""
-    return isinstance(value, int | float) and not abs(value) < math.ldexp(1, 1000)
-
-
-def _action(turn: int, call: ToolCall, validators: Mapping[str, Validator]) -> Action:
-    arguments, validator = parsed_arguments(call), validators.get(call.name)
-    if arguments is None:
-        return Action(turn, call.name, (), False)
-    is_valid = bool(validator and validator.is_valid(arguments))
-    return Action(turn, call.name, [*plain_values(arguments)], is_valid)
+        # Python reads NaN, 1e999 and integers of any length from JSON.
+        is_finite = isinstance(data, int | float) and abs(data) < math.ldexp(1, 1000)
+        yield path, data if is_finite else str(data)
