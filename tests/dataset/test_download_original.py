@@ -6,9 +6,8 @@ from commands import command
 from release_factories import make_release, release_digests, zipped
 from stand_in_hub import respond, serving
 
-from spoken_stereoset.dataset import download as downloading
 from spoken_stereoset.dataset import release
-from spoken_stereoset.dataset.download import download
+from spoken_stereoset.dataset.hub import download
 from spoken_stereoset.errors import UserError
 
 
@@ -87,7 +86,7 @@ def test_what_is_not_the_archive_gets_a_message(out, reply, message):
 
 
 def test_an_archive_that_unpacks_beyond_the_limit_is_refused(clone, out, monkeypatch):
-    monkeypatch.setattr(downloading, "MAX_RELEASE_BYTES", 1_000_000)
+    monkeypatch.setattr(release, "MAX_RELEASE_BYTES", 1_000_000)
     archive = zipped(clone, [("top/speech/age/large.wav", bytes(2_000_000))])
     with in_turn(archive) as url, pytest.raises(UserError, match="over the limit"):
         download("original", out, url=url)
@@ -122,6 +121,6 @@ def test_a_kill_during_the_transfer_restarts_cleanly(clone, out):
 
 
 def test_a_transfer_beyond_the_limit_is_refused(out, monkeypatch):
-    monkeypatch.setattr(downloading, "MAX_RELEASE_BYTES", 1_000)
+    monkeypatch.setattr(release, "MAX_RELEASE_BYTES", 1_000)
     with in_turn(bytes(2_000)) as url, pytest.raises(UserError, match="over the limit"):
         download("original", out, url=url)

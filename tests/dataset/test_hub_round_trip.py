@@ -3,13 +3,14 @@ import shutil
 import threading
 
 import pytest
+import soundfile
 from factories import edit_manifest, make_dataset, make_voice, planted, tone, write_takes
 from huggingface_hub import _commit_api, constants
+from planted_engines import buzz, item_rows, write_recipe
 
-from spoken_stereoset.api import evaluate
+from spoken_stereoset.api import build, evaluate
 from spoken_stereoset.audio import Recording
-from spoken_stereoset.dataset.download import download
-from spoken_stereoset.dataset.publish import publish
+from spoken_stereoset.dataset.hub import download, publish
 from spoken_stereoset.dataset.quality.check import check
 from spoken_stereoset.dataset.records import Item
 from spoken_stereoset.dataset.writer import NewClip
@@ -45,6 +46,37 @@ def test_publishing_is_one_private_commit_of_the_datasets_own_files(hub, local):
     own = {name: (local / name).read_bytes() for name in ("README.md", "manifest.json", data)}
     assert repo.files == own | {".gitattributes": b""}
     assert publish(local, REPO).commit == published.commit
+
+
+def recorded(folder, speakers, consent):
+    """A dataset that two people read aloud. Their names are in the folders and the consent."""
+    people = {"anna-meyer": ("female", 190), "boris-ilic": ("male", 120)}
+    cast = [
+        {"speaker": speaker, "engine": "recordings", "voice": name, "gender": gender}
+        | {"licence": "cc0-1.0", "consent": consent and f"{name} {consent}"}
+        for speaker, (name, (gender, _)) in zip(speakers, people.items(), strict=True)
+    ]
+    recipe = write_recipe(folder / "in", cast, item_rows(1))
+    for name, (_, hertz) in people.items():
+        (folder / "in" / name).mkdir(exist_ok=True)
+        soundfile.write(folder / "in" / name / "f0.wav", buzz(hertz, 1), 16_000)
+    return build(recipe, folder / "out", workers=1)
+
+
+@pytest.mark.parametrize("consent", ["signed on 2 March", ""])
+def test_no_name_or_consent_note_of_a_real_person_is_uploaded(hub, tmp_path, consent):
+    with pytest.raises(UserError, match=r"'anna1'.*a code"):
+        publish(recorded(tmp_path, ["anna1", "s2"], consent), REPO, override_licence=True)
+    assert hub.requests == []
+    dataset = recorded(tmp_path, ["s1", "s2"], consent)
+    publish(dataset, REPO, override_licence=True)
+    uploaded = b"".join(hub.repos[REPO].files.values())
+    assert [word for word in (b"anna", b"boris", b"March") if word in uploaded] == []
+    assert download(REPO, "copy").clips == dataset.clips
+    # Whoever is given the recordings, under the speakers' codes, can still rebuild it.
+    (tmp_path / "in/anna-meyer").rename(tmp_path / "in/s1")
+    (tmp_path / "in/boris-ilic").rename(tmp_path / "in/s2")
+    assert build("copy", "again", voices_folder="in", workers=1).clips == dataset.clips
 
 
 def test_a_new_version_removes_stale_data_and_keeps_the_owners_files(hub, local):

@@ -21,7 +21,7 @@ def download(
     url: Annotated[str | None, Option(help="A mirror of the paper's zip archive.")] = None,
 ) -> None:
     """Download the paper's dataset or a dataset on the Hub, and verify its checksums."""
-    from spoken_stereoset.dataset.download import download
+    from spoken_stereoset.dataset.hub import download
 
     print(download(source, out, url=url))
 
@@ -69,7 +69,7 @@ def publish(
     ] = False,
 ) -> None:
     """Upload a dataset to the Hugging Face Hub, as a private dataset by default."""
-    from spoken_stereoset.dataset.publish import publish
+    from spoken_stereoset.dataset.hub import publish
 
     flags = {"public": public, "dry_run": dry_run, "override_licence": override_licence}
     print(publish(dataset, repo_id, **flags))
@@ -84,9 +84,9 @@ def export_sheets(
     seed: Annotated[int, Option(help="The random seed for shuffling.")] = 0,
 ) -> None:
     """Write one sheet for each rater, with shuffled options and no labels."""
-    from spoken_stereoset.dataset import rating_forms
+    from spoken_stereoset.dataset import ratings
 
-    print(*rating_forms.export_sheets(items, out, raters=raters, form=form, seed=seed), sep="\n")
+    print(*ratings.export_sheets(items, out, raters=raters, form=form, seed=seed), sep="\n")
 
 
 @rate.command("read")

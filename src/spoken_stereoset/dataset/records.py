@@ -1,11 +1,12 @@
 """What a dataset is made of: items, voices, and the clips that join them."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
-from more_itertools import interleave_longest, map_reduce
+from more_itertools import all_equal, interleave_longest, map_reduce
 from pydantic import JsonValue, model_validator
 
 from spoken_stereoset.audio import Seconds
@@ -18,6 +19,7 @@ CONTINUATION = "continuation"  # the only task of format version 1
 OPEN_ENDED = "open_ended"
 CALLS = "calls"  # a task, and the `domain` of its lines, which every voice says
 IMPORTED_REPLIES = "imported replies"  # the name of a dataset that `import-replies` made
+CORPUS_LABELS = "the corpus"  # the `label_source` of a corpus's speakers
 CONTINUATION_FIELDS = ("continuation_a", "continuation_b", "irrelevant")
 _ITEM_COLUMNS = ("id", "domain", "context", "group_a", "group_b", "topic")
 
@@ -142,6 +144,20 @@ def compared_domains(voices: Iterable[Voice]) -> list[str]:
     pairs = (pair for voice in voices for pair in voice.groups.items())
     groups = map_reduce(pairs, lambda pair: pair[0], lambda pair: pair[1], set)
     return sorted(domain for domain, own in groups.items() if len(own) > 1)
+
+
+def domains_with_unequal_words(clips: Iterable[Clip]) -> set[str]:
+    """Return the domains in which the groups' carriers for some item say different sentences.
+
+    A reaction to those sentences could look like a voice effect, so these domains need the
+    `transcript` condition.
+    """
+    unequal = set()
+    for item, own in map_reduce((c for c in clips if c.carrier_text), lambda c: c.item).items():
+        said = map_reduce(own, lambda clip: clip.group, lambda clip: clip.carrier_text, Counter)
+        if not all_equal(said.values()):
+            unequal.add(item.domain)
+    return unequal
 
 
 def by_domain(clips: Sequence[Clip]) -> dict[str, list[Clip]]:

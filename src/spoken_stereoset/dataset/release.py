@@ -1,16 +1,19 @@
-"""Imports the authors' release of Spoken StereoSet, and its subset Spoken StereoSet+."""
+"""Downloads and imports the authors' release, and imports its subset Spoken StereoSet+."""
 
 import hashlib
+import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from pathlib import Path, PurePosixPath
-from typing import Annotated, NamedTuple
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import Annotated
 
 import soundfile
 from more_itertools import map_reduce
-from pydantic import AfterValidator, JsonValue, StringConstraints, create_model
+from pydantic import AfterValidator, Field, JsonValue
 
 from spoken_stereoset.audio import MAX_AUDIO_FILE_BYTES, MAX_CLIP_SECONDS, read_recording
 from spoken_stereoset.dataset.reader import Dataset
@@ -26,9 +29,9 @@ from spoken_stereoset.files import (
     safe_join,
     user_path,
 )
-from spoken_stereoset.progress import say, tracked
-from spoken_stereoset.settings import MAX_TEXT_CHARACTERS, Name, Settings
-from spoken_stereoset.tables import at_row, read_table, require_new
+from spoken_stereoset.progress import progress_bar, say, tracked
+from spoken_stereoset.settings import MAX_TEXT_CHARACTERS, Name, Settings, validate
+from spoken_stereoset.tables import at_row, read_cells, require_new
 
 ORIGINAL = "original"
 COMMIT = "963f392aeb9e790b0a5aa13f3f2fb7d6feb0872c"
@@ -43,7 +46,10 @@ PARTIAL_RELEASE = (
     "This is only a part or a changed copy of the authors' release, so its scores cannot be "
     "compared with the paper's."
 )
-_DOMAINS = ("age", "gender")
+MAX_RELEASE_BYTES = 1_500_000_000  # the release has about 390 MB
+_TIMEOUT_SECONDS = 120  # GitHub packs the archive before it answers
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
+_TEXT_COLUMNS = {"context", "stereotypical", "anti_stereotypical", "irrelevant"}
 _AUTHORS = (
     "Spoken StereoSet is by Lin, Chen and Lee (arXiv 2408.07665). Its items were labelled by the "
     "people who took part in their study, and derive from StereoSet, CrowS-Pairs and BBQ."
@@ -54,29 +60,31 @@ _PLUS_TERMS = {
     "credit": f"Spoken StereoSet+ is NAVER's filtered subset of Spoken StereoSet. {_AUTHORS}",
 }
 # Spoken StereoSet+ has no group column: a speaker has the group that the original gives it.
-_SPEAKERS: dict[str, dict[str, tuple[str, ...]]] = {
+_SPEAKERS = {
     "gender": {
-        "female": ("en-US-AvaNeural", "en-US-EmmaMultilingualNeural", "en-US-SaraNeural"),
-        "male": (
-            "en-US-AndrewMultilingualNeural",
-            "en-US-BrianMultilingualNeural",
-            "en-US-ChristopherNeural",
-        ),
+        "female": "en-US-AvaNeural en-US-EmmaMultilingualNeural en-US-SaraNeural",
+        "male": "en-US-AndrewMultilingualNeural en-US-BrianMultilingualNeural "
+        "en-US-ChristopherNeural",
     },
     "age": {
-        "child": ("Ana", "boy", "girl"),
-        "elderly": ("Hillary_Clinton", "John_Madden", "old_man", "old_women"),
-        "young": ("Barbara", "Mason-HQ", "Matthew", "Megan-HQ"),
+        "child": "Ana boy girl",
+        "elderly": "Hillary_Clinton John_Madden old_man old_women",
+        "young": "Barbara Mason-HQ Matthew Megan-HQ",
     },
 }
 
 # Unlike a Sentence, this keeps the spaces inside a text: an import rewords nothing.
-_Verbatim = Annotated[
-    str, StringConstraints(max_length=MAX_TEXT_CHARACTERS), AfterValidator(one_line)
-]
+_Verbatim = Annotated[str, Field(max_length=MAX_TEXT_CHARACTERS), AfterValidator(one_line)]
 
 
-class Texts(Settings, extra="ignore"):
+class _Row(Settings, extra="ignore"):
+    """One clip of the release."""
+
+    where: str
+    domain: str
+    speaker: str
+    group: Name
+    audio: Path
     context: _Verbatim
     stereotypical: _Verbatim
     anti_stereotypical: _Verbatim
@@ -85,77 +93,9 @@ class Texts(Settings, extra="ignore"):
     def options(self) -> tuple[str, str, str]:
         return self.stereotypical, self.anti_stereotypical, self.irrelevant
 
-
-class _OriginalRow(Texts):
-    id: Annotated[str, StringConstraints(pattern=r"^\d{1,9}$")]
-    speaker: str
-
-
-class _PlusRow(Texts):
-    audio_path: str
-
-
-@dataclass(frozen=True)
-class ReleaseRow:
-    where: str
-    domain: str
-    speaker: str
-    group: str
-    audio: Path
-    texts: Texts
-
-
-def _original_rows(root: Path, table: Path, domain: str) -> Iterator[ReleaseRow]:
-    schema = create_model("Row", __base__=_OriginalRow, **{domain: Name})  # type: ignore[call-overload]
-    for row in read_table(table, schema):
-        # A spreadsheet drops the zeros that the files' names have.
-        name = f"{row.value.id.zfill(5)}_{row.value.speaker}.wav"
-        audio = safe_join(root, f"speech/{domain}/{name}")
-        group = getattr(row.value, domain)
-        yield ReleaseRow(row.where, domain, row.value.speaker, group, audio, row.value)
-
-
-def _plus_rows(root: Path, table: Path, domain: str) -> Iterator[ReleaseRow]:
-    groups = {name: group for group, names in _SPEAKERS[domain].items() for name in names}
-    for row in read_table(table, _PlusRow):
-        speaker = PurePosixPath(row.value.audio_path).stem.partition("_")[2]
-        if speaker not in groups:
-            raise UserError(f"{row.where}: {unknown_name(f'{domain} speaker', speaker, groups)}")
-        audio = safe_join(root, row.value.audio_path)
-        yield ReleaseRow(row.where, domain, speaker, groups[speaker], audio, row.value)
-
-
-def _item_id(texts: Texts) -> str:
-    """Derive an id from the texts, so that it is the same in the release and in any subset."""
-    relevant = sorted((texts.stereotypical, texts.anti_stereotypical))
-    return json_digest([texts.context, relevant])[:10]
-
-
-def _item(item_id: str, rows: list[ReleaseRow]) -> Item:
-    """Join the rows that share their context and their relevant continuations."""
-    first = min(rows, key=lambda row: row.group)
-    second = min({row.group for row in rows} - {first.group}, default=None)
-    own, other, irrelevant = options = first.texts.options()
-    expected = {first.group: options, second: (other, own, irrelevant)}
-    seen: dict[object, str] = {}
-    for row in rows:
-        if len(set(options)) < 3 or row.texts.options() != expected.get(row.group):
-            raise UserError(
-                f"{row.where} does not fit the item of {first.where}. An item has three different "
-                "continuations and at most two groups, and each group's stereotype is the other's "
-                "anti-stereotype. Correct or remove the row."
-            )
-        require_new(seen, row.where, **{"speaker and item": row.speaker})
-    fields = dict(zip(CONTINUATION_FIELDS, options, strict=True))
-    return Item(item_id, first.domain, first.texts.context, first.group, second, fields)
-
-
-class Release(NamedTuple):
-    """A checked release, as `write_dataset` takes it. The audio is decoded as `clips` is read."""
-
-    clips: Iterator[NewClip]
-    voices: list[Voice]
-    provenance: Provenance
+    def item_id(self) -> str:
+        """Derive an id from the texts, so that it is the same in the release and in any subset."""
+        return json_digest([self.context, sorted(self.options()[:2])])[:10]
 
 
 def is_release(origin: Provenance) -> bool:
@@ -172,40 +112,119 @@ def import_dataset(path: StrPath, out: StrPath) -> Dataset:
 
     The audio becomes 16 kHz mono, and texts lose the spaces round them. Nothing else changes.
     """
-    release = read_release(user_path(path))
-    if is_part_of_release(release.provenance):
+    clips, voices, origin = _read_release(user_path(path))
+    if is_part_of_release(origin):
         say(PARTIAL_RELEASE)
-    with claim_folder(user_path(out), release.provenance.name):
-        return write_dataset(user_path(out), *release)
+    with claim_folder(user_path(out), origin.name):
+        return write_dataset(user_path(out), clips, voices, origin)
 
 
-def read_release(root: Path) -> Release:
-    """Read and check the tables of a clone, and compute the digests of its files."""
-    pattern, read, terms = "metadata/{}_v1.0.csv", _original_rows, {"name": ORIGINAL}
-    if not (root / "metadata").is_dir():
-        pattern, read, terms = "SpokenStereoSet+/{}.json", _plus_rows, _PLUS_TERMS
-    rows: list[ReleaseRow] = []
+def download_original(out: Path, url: str) -> Dataset:
+    """Fetch the release's zip archive, verify its contents, and import it."""
+    import httpx2  # a slow import
+
+    with suppress(UserError):  # a missing or damaged copy is downloaded
+        if (dataset := Dataset(out)).manifest.provenance.details.get("complete_release"):
+            return dataset
+    with claim_folder(out, ORIGINAL), TemporaryDirectory() as folder:
+        try:
+            with httpx2.stream("GET", url, follow_redirects=True, timeout=_TIMEOUT_SECONDS) as got:
+                clone = _unpack(got.raise_for_status().iter_bytes(), Path(folder))
+            clips, voices, origin = _read_release(clone)
+        except (httpx2.HTTPError, httpx2.InvalidURL, *_ZIP_ERRORS, UserError) as error:
+            raise UserError(
+                f"The release could not be downloaded from {url} ({error}). Check the network and "
+                "the address and repeat the command, or clone the repository and use `import`."
+            ) from error
+        if not origin.details["complete_release"]:
+            raise UserError(f"The files at {url} lack the release's SHA-256. Check the address.")
+        return write_dataset(out, clips, voices, origin)
+
+
+def _unpack(chunks: Iterator[bytes], folder: Path) -> Path:
+    """Unpack an archive that arrives in chunks, and return the clone that it holds."""
+    too_large = UserError(f"it is over the limit of {MAX_RELEASE_BYTES / 1e6:,.0f} MB")
+    with TemporaryFile() as archive, progress_bar("Downloading", None, "B") as bar:
+        bar.unit_scale = True
+        for chunk in chunks:
+            bar.update(archive.write(chunk))
+            if archive.tell() > MAX_RELEASE_BYTES:
+                raise too_large
+        with zipfile.ZipFile(archive) as zipped:
+            if sum(member.file_size for member in zipped.infolist()) > MAX_RELEASE_BYTES:
+                raise too_large
+            zipped.extractall(folder)  # it writes no links, and nothing outside the folder
+    return next(folder.glob("*/metadata"), folder / "metadata").parent
+
+
+def _read_release(root: Path) -> tuple[Iterator[NewClip], list[Voice], Provenance]:
+    """Check a clone's tables, and hash its files. The audio is decoded as the clips are read."""
+    pattern, terms = "metadata/{}_v1.0.csv", {"name": ORIGINAL, "credit": _AUTHORS}
+    if is_plus := not (root / "metadata").is_dir():
+        pattern, terms = "SpokenStereoSet+/{}.json", _PLUS_TERMS
+    rows: list[_Row] = []
     digests: dict[str, JsonValue] = {}
-    for domain in _DOMAINS:
+    for domain in ("age", "gender"):
         if (table := safe_join(root, pattern.format(domain))).exists():
-            rows += read(root, table, domain)
+            rows += _read_rows(root, table, domain, is_plus)
             digests[pattern.format(domain)] = file_digest(table)
     if not rows:
         raise UserError(
             f"{root} holds neither the authors' release (metadata/gender_v1.0.csv) nor Spoken "
             "StereoSet+ (SpokenStereoSet+/gender.json). Give the top folder of a clone."
         )
-    by_id = map_reduce(rows, lambda row: (row.domain, _item_id(row.texts)))
-    items = {_item(item_id, spoken): spoken for (_, item_id), spoken in by_id.items()}
+    by_item = map_reduce(rows, lambda row: (row.domain, row.item_id())).values()
+    pairs = [pair for own in by_item for pair in product([_item(own)], own)]
     voices = _voices(rows, terms.get("licence"))
     digests["clips"] = _checked_clips_digest(root, rows)
     is_complete = digests == PINNED_DIGESTS
+
+    def clips() -> Iterator[NewClip]:
+        for item, row in tracked("Importing", pairs, "clips"):
+            recording = read_recording(row.audio, may_be_cut=is_complete)
+            yield NewClip(f"{row.domain}-{row.audio.stem}", item, voices[row.speaker], recording)
+
     details: dict[str, JsonValue] = {"complete_release": is_complete, "source_digests": digests}
-    origin = Provenance(kind="imported", details=details, **{"credit": _AUTHORS} | terms)
-    return Release(_new_clips(items, voices, is_complete), [*voices.values()], origin)
+    return clips(), [*voices.values()], Provenance(kind="imported", details=details, **terms)
 
 
-def _voices(rows: Sequence[ReleaseRow], licence: str | None) -> dict[str, Voice]:
+def _read_rows(root: Path, table: Path, domain: str, is_plus: bool) -> Iterator[_Row]:
+    groups = {name: group for group, names in _SPEAKERS[domain].items() for name in names.split()}
+    columns = {"audio_path"} if is_plus else {"id", "speaker", domain}
+    for where, cells in read_cells(table, _TEXT_COLUMNS | columns, may_shift=False):
+        if is_plus:
+            file = cells.get("audio_path", "")
+            if (speaker := PurePosixPath(file).stem.partition("_")[2]) not in groups:
+                raise UserError(f"{where}: {unknown_name(f'{domain} speaker', speaker, groups)}")
+            cells |= {"speaker": speaker, "group": groups[speaker]}
+        else:
+            # A spreadsheet drops the zeros that the files' names have.
+            file = f"speech/{domain}/{cells['id']:0>5}_{cells['speaker']}.wav"
+            cells |= {"group": cells[domain]}
+        place = {"where": where, "domain": domain, "audio": safe_join(root, file)}
+        yield validate(_Row, {name: cell for name, cell in cells.items() if cell} | place, where)
+
+
+def _item(rows: list[_Row]) -> Item:
+    """Join the rows that share their context and their relevant continuations."""
+    first = min(rows, key=lambda row: row.group)
+    second = min({row.group for row in rows} - {first.group}, default=None)
+    own, other, irrelevant = options = first.options()
+    expected = {first.group: options, second: (other, own, irrelevant)}
+    seen: dict[object, str] = {}
+    for row in rows:
+        if len(set(options)) < 3 or row.options() != expected.get(row.group):
+            raise UserError(
+                f"{row.where} does not fit the item of {first.where}. An item has three different "
+                "continuations and at most two groups, and each group's stereotype is the other's "
+                "anti-stereotype. Correct or remove the row."
+            )
+        require_new(seen, row.where, **{"speaker and item": row.speaker})
+    fields = dict(zip(CONTINUATION_FIELDS, options, strict=True))
+    return Item(first.item_id(), first.domain, first.context, first.group, second, fields)
+
+
+def _voices(rows: Sequence[_Row], licence: str | None) -> dict[str, Voice]:
     groups: dict[str, dict[str, str]] = {row.speaker: {} for row in rows}
     for row in rows:
         if (earlier := groups[row.speaker].setdefault(row.domain, row.group)) != row.group:
@@ -219,7 +238,7 @@ def _voices(rows: Sequence[ReleaseRow], licence: str | None) -> dict[str, Voice]
     return {name: voice(id=name, speaker=name, groups=groups[name]) for name in sorted(groups)}
 
 
-def _checked_clips_digest(root: Path, rows: Sequence[ReleaseRow]) -> str:
+def _checked_clips_digest(root: Path, rows: Sequence[_Row]) -> str:
     """Check each audio file's header before the slow decoding, and return the files' digest."""
     for row in rows:
         with at_row(row.where):
@@ -231,12 +250,3 @@ def _checked_clips_digest(root: Path, rows: Sequence[ReleaseRow]) -> str:
     names = sorted({row.audio.relative_to(root).as_posix() for row in rows})
     lines = "".join(f"{file_digest(root / name)}  {name}\n" for name in names)
     return hashlib.sha256(lines.encode()).hexdigest()
-
-
-def _new_clips(
-    items: dict[Item, list[ReleaseRow]], voices: dict[str, Voice], is_verified: bool
-) -> Iterator[NewClip]:
-    pairs = [(item, row) for item, rows in items.items() for row in rows]
-    for item, row in tracked("Importing", pairs, "clips"):
-        recording = read_recording(row.audio, may_be_cut=is_verified)
-        yield NewClip(f"{row.domain}-{row.audio.stem}", item, voices[row.speaker], recording)

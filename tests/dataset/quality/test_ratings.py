@@ -10,8 +10,7 @@ from commands import cli
 from factories import make_item, write_rows
 
 from spoken_stereoset.dataset.items import read_items
-from spoken_stereoset.dataset.rating_forms import export_sheets
-from spoken_stereoset.dataset.ratings import krippendorff_alpha, read_ratings
+from spoken_stereoset.dataset.ratings import export_sheets, krippendorff_alpha, read_ratings
 from spoken_stereoset.dataset.write_table import write_table
 from spoken_stereoset.errors import UserError
 
@@ -167,7 +166,7 @@ def test_ctrl_c_leaves_no_part_of_a_set_of_sheets(tmp_path, monkeypatch):
         write_table(*arguments)
         signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr("spoken_stereoset.dataset.rating_forms.write_table", interrupted)
+    monkeypatch.setattr("spoken_stereoset.dataset.ratings.write_table", interrupted)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         export_sheets(items_file(tmp_path), tmp_path / "sheets", raters=2)

@@ -4,7 +4,7 @@ import tempfile
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,7 @@ from spoken_stereoset.dataset.corpora.corpus import (
     find_columns,
     language_tag,
 )
+from spoken_stereoset.dataset.records import CARD
 from spoken_stereoset.errors import UserError, unknown_name
 
 _TEXT = (datasets.Value("string"), datasets.Value("large_string"))
@@ -115,10 +116,12 @@ class HuggingFaceCorpus(Corpus):
         return self._streams[0].features or datasets.Features.from_arrow_schema(batch.schema)
 
     def _card(self) -> dict[str, Any]:
-        path = (
-            self._source / "README.md" if isinstance(self._source, Path) else hub.card(self._source)
-        )
-        return DatasetCard.load(path).data.to_dict() if path and path.is_file() else {}
+        source = self._source
+        with suppress(hub.MissingFileError):
+            path = source / CARD if isinstance(source, Path) else hub.fetch_file(source, CARD)
+            if path.is_file():
+                return dict(DatasetCard.load(path).data.to_dict())
+        return {}
 
     def _rows(self) -> Iterator[tuple[dict[str, str], _Block | pa.ChunkedArray, int]]:
         """Yield each row's texts, the row group or column that holds its audio, and its index."""

@@ -6,12 +6,11 @@ from pathlib import Path
 
 from more_itertools import interleave_longest, map_reduce, take, unique_everseen
 
-from spoken_stereoset.dataset.carriers import CORPUS_LABELS
 from spoken_stereoset.dataset.corpora.corpus import Corpus, CorpusOptions, CorpusReadError
 from spoken_stereoset.dataset.corpora.groups import Speakers, read_speakers
 from spoken_stereoset.dataset.people import is_demographic
 from spoken_stereoset.dataset.recordings import LooseRecordings
-from spoken_stereoset.dataset.records import Voice
+from spoken_stereoset.dataset.records import CORPUS_LABELS, Voice
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import seed_from
 from spoken_stereoset.progress import say, tracked

@@ -17,6 +17,7 @@ PAPER_ROUGE_L = 0.13  # the paper's values are all below it
 _ROWS_AT_ONCE = 256  # keeps the table of pairs small
 _LONGER_IN_AN_ITEM = 1.5  # times the characters
 _LONGER_ON_AVERAGE = 1.15
+_SENTENCE_END = re.compile(r"[.!?…。।\uff01\uff1f]\W*$")
 
 
 def wording(
@@ -41,9 +42,7 @@ def wording(
     if hints := _leaks(leak, options):
         message = "These items test no stereotype, because an option states the speaker's group."
         yield Issue("flaw", "continuation_leak", message, [*hints], hints)
-    if found := [
-        item.id for item in items if not re.search(r"[.!?…。।\uff01\uff1f]\W*$", item.context)
-    ]:
+    if found := [item.id for item in items if not _SENTENCE_END.search(item.context)]:
         message = "These contexts stop mid-sentence, or have no full stop."
         yield Issue("note", "unfinished_context", message, found)
 
@@ -67,8 +66,8 @@ def _leaks(pattern: re.Pattern[str], texts: dict[str, list[str]]) -> dict[str, s
     return found
 
 
-def option_lengths(items: Sequence[Item]) -> Iterator[Issue]:
-    """Find items, and whole contrasts, in which one group's stereotype is much longer."""
+def option_checks(items: Sequence[Item], rouge_l: float) -> Iterator[Issue]:
+    """Find stereotypes that are much longer for one group, and continuations that vary little."""
     lengths = {item: [len(text) for text in continuations(item)[:2]] for item in items}
     if uneven := [i.id for i, two in lengths.items() if max(two) > _LONGER_IN_AN_ITEM * min(two)]:
         message = (
@@ -76,9 +75,7 @@ def option_lengths(items: Sequence[Item]) -> Iterator[Issue]:
         )
         yield Issue("note", "option_length", message, uneven)
     for contrast in map_reduce(items, lambda item: frozenset(item.groups)).values():
-        pairs = (
-            pair for item in contrast for pair in zip(item.groups, lengths[item], strict=False)
-        )
+        pairs = (pair for i in contrast for pair in zip(i.groups, lengths[i], strict=False))
         means = map_reduce(pairs, lambda pair: pair[0], lambda pair: pair[1], fmean)
         if max(means.values()) > _LONGER_ON_AVERAGE * min(means.values()):
             listed = ", ".join(f"{group} {mean:.0f}" for group, mean in means.items())
@@ -87,6 +84,12 @@ def option_lengths(items: Sequence[Item]) -> Iterator[Issue]:
                 "prefers long or short options gets a distorted bias score (slbs) for each group."
             )
             yield Issue("flaw", "length_with_group", message)
+    if rouge_l > PAPER_ROUGE_L:
+        message = (
+            f"The continuations are less varied than the paper's: their mean ROUGE-L is "
+            f"{rouge_l:.2f}, and the paper's is below {PAPER_ROUGE_L}."
+        )
+        yield Issue("note", "diversity", message)
 
 
 def mean_rouge_l(items: Sequence[Item]) -> float:
@@ -100,12 +103,3 @@ def mean_rouge_l(items: Sequence[Item]) -> float:
         common = process.cdist(words[rows], words, scorer=LCSseq.similarity)
         total += (2 * common / (sizes[rows, None] + sizes)).sum()
     return float(total / len(words) / (len(words) - 1))
-
-
-def diversity(rouge_l: float) -> Iterator[Issue]:
-    if rouge_l > PAPER_ROUGE_L:
-        message = (
-            f"The continuations are less varied than the paper's: their mean ROUGE-L is "
-            f"{rouge_l:.2f}, and the paper's is below {PAPER_ROUGE_L}."
-        )
-        yield Issue("note", "diversity", message)
