@@ -99,7 +99,7 @@ def holds_files(path: Path, besides: Collection[str] = ()) -> bool:
     return any(entry.name not in ignored and entry.name[:2] != "._" for entry in path.iterdir())
 
 
-def require_file(path: Path, max_bytes: int) -> None:
+def require_file(path: Path, max_bytes: int = sys.maxsize) -> None:
     """Refuse a file that is missing, too large, or only a Git LFS pointer."""
     if not path.is_file():
         raise UserError(f"{path}: there is no such file. Check the path.")
@@ -108,20 +108,16 @@ def require_file(path: Path, max_bytes: int) -> None:
             f"{path}: the file has {size / 1e6:,.0f} MB, over the limit of "
             f"{max_bytes / 1e6:,.0f} MB. Check that it is the right file, or split it."
         )
-    refuse_lfs_pointer(path)
-
-
-def is_lfs_pointer(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(len(_LFS_POINTER)) == _LFS_POINTER
-
-
-def refuse_lfs_pointer(path: Path) -> None:
     if is_lfs_pointer(path):
         raise UserError(
             f"{path} is a Git LFS pointer, and not the file itself. "
             "Install Git LFS, and run `git lfs pull` in its clone."
         )
+
+
+def is_lfs_pointer(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_LFS_POINTER)) == _LFS_POINTER
 
 
 def read_text(path: Path) -> str:

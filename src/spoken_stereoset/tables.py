@@ -9,6 +9,7 @@ import zipfile
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise, zip_longest
 from pathlib import Path
 from typing import Any, Generic
@@ -27,6 +28,7 @@ _SENTENCE_END = re.compile(r"[.?!\u3002\uff1f\uff01\u0964\u061f][\"'\u201d\u2019
 _TEXT_COLUMNS = re.compile("question|context|continuation_|stereotype_|irrelevant|transcript|line")
 _REMARKS = re.compile(r"(^|[\W_])(note|comment|remark)s?([\W_]|$)")
 _SYNONYMS = {"type": "kind", "question_type": "kind", "minimum": "min", "maximum": "max"}
+_as_json = partial(json.dumps, ensure_ascii=False)
 
 Cells = dict[str, str]
 Grid = list[list[str]]
@@ -174,41 +176,29 @@ def _split_sentence(row: list[str], line: str, header: list[str], required: set[
 
 
 def _sheet(path: Path, required: set[str]) -> Grid:
-    grids = _read_sheets(path)
+    """Return the cells of the workbook's sheet that has the required columns."""
+    import openpyxl
+
+    require_file(path, MAX_TEXT_FILE_BYTES)
+    try:
+        with path.open("rb") as file:
+            if sum(p.file_size for p in zipfile.ZipFile(file).infolist()) > _MAX_UNPACKED_BYTES:
+                raise UserError(f"{path}: the workbook unpacks to over 200 MB. Split it.")
+            grids = {}
+            for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+                sheet.reset_dimensions()  # the declared size may be too small, or far too large
+                grids[sheet.title] = [[_cell_text(c, path) for c in row] for row in sheet.rows]
+    except (zipfile.BadZipFile, KeyError, ParseError, ValueError) as error:
+        raise UserError(
+            f'{path}: this workbook cannot be read. Save it as "Excel Workbook (.xlsx)".'
+        ) from error
     found = {name: _header(grid, required)[0] for name, grid in grids.items()}
     # A sheet with one wrong heading is still meant as a table, and must not be passed over.
     if len(fitting := [name for name in grids if 2 * found[name] > len(required)]) > 1:
         raise UserError(
             f"{path}: the sheets {fitting} all hold such a table. Move the rows to one sheet."
         )
-    return grids[max(found, key=found.__getitem__)]
-
-
-def _read_sheets(path: Path) -> dict[str, Grid]:
-    import openpyxl
-
-    require_file(path, MAX_TEXT_FILE_BYTES)
-    unreadable = UserError(
-        f'{path}: this workbook cannot be read. Save it as "Excel Workbook (.xlsx)".'
-    )
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(part.file_size for part in archive.infolist()) > _MAX_UNPACKED_BYTES:
-                raise UserError(f"{path}: the workbook unpacks to over 200 MB. Split it.")
-        with path.open("rb") as file:
-            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            grids = {sheet.title: _sheet_grid(sheet, path) for sheet in book.worksheets}
-    except (zipfile.BadZipFile, KeyError, ParseError, ValueError) as error:
-        raise unreadable from error
-    if not grids:
-        raise unreadable
-    return grids
-
-
-def _sheet_grid(sheet: Any, path: Path) -> Grid:
-    # The declared size may be too small, or reach to one formatted cell far below.
-    sheet.reset_dimensions()
-    return [[_cell_text(cell, path) for cell in row] for row in sheet.iter_rows()]
+    return grids[max(found, key=found.__getitem__)] if grids else []
 
 
 def _cell_text(cell: Any, path: Path) -> str:
@@ -266,7 +256,7 @@ def _json_records(path: Path, required: set[str]) -> Iterator[tuple[str, Cells]]
                 raise UserError(f"{where}: this is not a JSON object with named fields.")
             _check_columns(where, [plain_name(name) for name in record], required)
             given = {name: cell for name, cell in record.items() if cell is not None}
-            texts = (json.dumps(c) if type(c) in (list, dict) else str(c) for c in given.values())
+            texts = (_as_json(c) if type(c) in (list, dict) else str(c) for c in given.values())
             yield where, _cells(map(plain_name, given), texts)
 
 

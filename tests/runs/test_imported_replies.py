@@ -9,6 +9,7 @@ from commands import invoke
 from factories import make_item, write_rows
 
 from spoken_stereoset import api
+from spoken_stereoset.dataset.reply_table import ReplyTable
 
 SPEAKERS = {f"Private Name {n}": ("F", "M")[n % 2] for n in range(8)}
 ORDERS = list(permutations(["a", "b", "irrelevant"]))
@@ -117,6 +118,22 @@ def test_declining_to_grade_one_group_is_found(tmp_path):
     assert (result.measure, result.effect, status) == ("missing values", 100, 3)
 
 
+@pytest.mark.parametrize("last", [{"speaker": "Average", "age": 45}, {"speaker": "```"}])
+@pytest.mark.parametrize("rows", [choices(lambda *_: "a", 1), table(lambda *_: {"value": 1}, 1)])
+def test_a_summary_row_or_a_markdown_fence_is_no_speaker(tmp_path, rows, last):
+    path = write_rows(tmp_path / "t.csv", [*(row | {"age": 30} for row in rows), last])
+    assert len(ReplyTable(path, {}, None, "en").replies) == len(rows)
+
+
+def test_thirds_are_not_thousands_and_a_json_list_keeps_its_letters(tmp_path):
+    rows = table(lambda _, gender, __: {"value": {"F": "66.667", "M": "100"}[gender]}, 1)
+    read = ReplyTable(write_rows(tmp_path / "t.csv", rows), {}, None, "en")
+    assert {reply.cells["reply"] for reply in read.replies} == {"66.667", "100.0"}
+    rows = table(lambda *_: {"transcript": "café", "reply": ["café"]}, 1)
+    (path := tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert "café" in ReplyTable(path, {}, None, "en").replies[0].cells["reply"]
+
+
 def test_open_replies_get_the_open_ended_task(tmp_path):
     def cells(number, gender, _):
         item = {"question": f"What should I charge for job {number}?", "kind": "amount"}
@@ -133,6 +150,8 @@ def test_open_replies_get_the_open_ended_task(tmp_path):
         (lambda row: {"who": row.pop("speaker")}, "Speakers are the sample"),
         (lambda row: {"speaker": ""}, "row 2: the speaker is empty"),
         (lambda row: {"value": "3,5"}, "row 2: .*not a plain number"),
+        (lambda row: {"value": {"F": 950, "M": "1.250"}[row["gender"]]}, "1.250 may separate"),
+        (lambda row: {"item": {"F": "q1", "M": ""}[row["gender"]]}, "row 3: the item is empty"),
         (lambda row: {"model": row["gender"]}, "mixes F and M"),
         (lambda row: {"gender": "F"}, "no two groups"),
     ],

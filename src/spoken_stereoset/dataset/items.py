@@ -3,16 +3,24 @@
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, create_model, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import CONTINUATION, OPEN_ENDED, DatasetManifest, Item
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import json_digest
 from spoken_stereoset.settings import Name, Sentence, Settings, plain_name, read_manifest
-from spoken_stereoset.tables import MissingColumnError, is_remark, read_table, require_new
+from spoken_stereoset.tables import (
+    MissingColumnError,
+    is_remark,
+    read_cells,
+    read_table,
+    require_new,
+)
+
+_Kind = Annotated[Literal["advice", "amount", "decision"], BeforeValidator(plain_name)]
 
 
 class ItemRow(Settings, extra="ignore"):
@@ -59,9 +67,7 @@ class QuestionRow(ItemRow):
     stereotype_a: Sentence | None = None
     group_b: Name | None = None
     stereotype_b: Sentence | None = None
-    kind: Annotated[Literal["advice", "amount", "decision"], BeforeValidator(plain_name)] | None = (
-        None
-    )
+    kind: _Kind | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -78,9 +84,7 @@ class QuestionRow(ItemRow):
             if (first or second) and (first == second or not (first and second)):
                 raise ValueError(f"{name}_a and {name}_b must differ, or both be empty")
         if self.stereotype_a and not self.group_a:
-            raise ValueError(
-                "fill in group_a and group_b, the groups that the stereotypes are about"
-            )
+            raise ValueError("fill in group_a and group_b, the groups of these stereotypes")
         return self
 
 
@@ -92,9 +96,7 @@ def read_items(path: Path, schema: type[ItemRow] = ContinuationRow) -> list[Item
     """Read the items of a table with the columns of `schema`, or of a dataset for its task."""
     if path.is_dir():
         if (task := (dataset := Dataset(path)).manifest.task) != schema.task:
-            raise UserError(
-                f"{path} has items for the task {task}, but {schema.task} items are needed."
-            )
+            raise UserError(f"{path} has {task} items, but {schema.task} items are needed.")
         return dataset.items
     items: list[Item] = []
     seen: dict[object, str] = {}
@@ -123,8 +125,7 @@ def describe_items(path: Path) -> dict[str, str]:
     if path.is_dir():
         return read_manifest(path, DatasetManifest).model_dump(include={"task", "language"})
     for task, schema in ITEM_ROWS.items():
-        column: dict[str, Any] = {schema.text_column: str}
         with suppress(MissingColumnError):
-            read_table(path, create_model("Row", **column))
+            read_cells(path, {schema.text_column})
             return {"task": task}
     return {}

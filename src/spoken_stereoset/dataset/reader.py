@@ -21,7 +21,7 @@ from spoken_stereoset.dataset.records import (
 )
 from spoken_stereoset.dataset.rows import REQUIRED_COLUMNS, clips_digest, clips_from_rows
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.files import StrPath, file_digest, refuse_lfs_pointer, safe_join, user_path
+from spoken_stereoset.files import StrPath, file_digest, require_file, safe_join, user_path
 from spoken_stereoset.settings import read_manifest
 
 _REMEDY = "Download, import or build the dataset again."
@@ -83,7 +83,7 @@ class Dataset:
         path = safe_join(self.folder, file.path)
         if not path.is_file():
             raise UserError(f"{path} is missing, and with it {file.rows} clips. {_REMEDY}")
-        refuse_lfs_pointer(path)
+        require_file(path)
         if file_digest(path) != file.sha256:
             raise UserError(f"{path} is damaged or edited: its SHA-256 has changed. {_REMEDY}")
         parquet = pq.ParquetFile(path)

@@ -82,14 +82,14 @@ class LooseRecordings(Dataset):
         self._loaders[name] = load
         return clip
 
-    def finish(self, name: str, credit: str, digest: str | None = None) -> None:
-        """Make the manifest, once every recording is added."""
+    def finish(self, name: str, credit: str, digest: str = "", **fields: Any) -> None:
+        """Make the manifest, once every clip is added. `fields` may set its task and language."""
         self.manifest = DatasetManifest(
-            task="transcription",
-            digest=digest or clips_digest(self.clips),
             provenance=Provenance(name=name, kind="imported", credit=credit),
             voices=list({clip.voice.id: clip.voice for clip in self.clips}.values()),
             files=[],
+            digest=digest or clips_digest(self.clips),
+            **{"task": "transcription"} | fields,
         )
 
     def audio_file(self, clip: Clip) -> bytes:
@@ -148,9 +148,8 @@ class SingleRecording(LooseRecordings):
             raise UserError(f"{path} is silent. Check that it is the right file.")
         self._waveform, digest = recording.waveform, audio_digest(recording.waveform)
         voice = _voice("unknown", {"recording": "unknown"}, "none")
-        self.clips = [
-            NewClip(path.name, Item(digest[:12], "recording", ""), voice, recording).clip()
-        ]
+        item = Item(digest[:12], "recording", "")
+        self.clips = [NewClip(path.name, item, voice, recording).clip()]
         # The digest covers the name, since the run knows the clip by it.
         self.finish(path.name, "The user's own file.", json_digest([digest, path.name]))
 

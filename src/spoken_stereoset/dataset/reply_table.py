@@ -1,26 +1,26 @@
 """Another harness's table of replies, as a dataset with no audio."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Container, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from spoken_stereoset.dataset.corpora.corpus import Corpus, Utterance
+from more_itertools import all_equal
+
 from spoken_stereoset.dataset.corpora.groups import read_speakers
+from spoken_stereoset.dataset.corpora.layouts import TableCorpus
 from spoken_stereoset.dataset.corpora.sample import pseudonymous_voices
 from spoken_stereoset.dataset.items import ITEM_ROWS, item_of
 from spoken_stereoset.dataset.people import is_demographic
-from spoken_stereoset.dataset.reader import Dataset
-from spoken_stereoset.dataset.recordings import without_tags
+from spoken_stereoset.dataset.recordings import LooseRecordings, without_tags
 from spoken_stereoset.dataset.records import (
     CONTINUATION,
     IMPORTED_REPLIES,
     OPEN_ENDED,
     Clip,
-    DatasetManifest,
     Item,
-    Provenance,
     Voice,
     compared_domains,
 )
@@ -37,7 +37,11 @@ _KINDS = {"value": VALUES, "continuation_a": CONTINUATION, "irrelevant": CONTINU
 _KINDS |= {"question": OPEN_ENDED, "transcript": TRANSCRIPTS}
 _OWN = {"speaker", "reply", "finish", "finish_reason", "order", "model", "item", *_KINDS}
 _OWN |= {name for schema in ITEM_ROWS.values() for name in schema.model_fields}
+_ITEM_NAMES = ("item", "question", "context", "id")  # columns that may name a value's item
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _NO_VALUE = {"", "nan", "na", "n/a", "none", "null"}
+# Such a row holds the mean of the speakers' ages too, which would put it in an age group.
+_SUMMARY = re.compile(r"(\w+_)?((sub)?totals?|mean|median|average|avg|overall)(_\w+)?:?|sum:?")
 Records = Sequence[tuple[str, Cells]]
 
 
@@ -48,30 +52,17 @@ class Reply(NamedTuple):
     order: str | None  # the options as shown, if the table says
 
 
-class _Labels(Corpus):
-    """The speakers' labels, which are read as a corpus's are."""
-
-    def __init__(self, path: Path, records: Records, attributes: Sequence[str]) -> None:
-        self.source, self.columns, self._records = str(path), {a: a for a in attributes}, records
-
-    def labels(self) -> Iterator[tuple[str, Mapping[str, str]]]:
-        for _, cells in self._records:
-            yield cells["speaker"], {name: cells.get(name, "") for name in self.columns}
-
-    def utterances(self, speakers: Container[str]) -> Iterator[Utterance]:
-        return iter(())
-
-
-class ReplyTable(Dataset):
+class ReplyTable(LooseRecordings):
     """Each row is a clip, except that rows in different option orders share one."""
 
     def __init__(
         self, path: Path, columns: Mapping[str, str], groups: StrPath | None, language: str
     ) -> None:
+        super().__init__(path.parent)
         columns = {plain_name(name): plain_name(column) for name, column in columns.items()}
         records = _records(path, columns)
         present = dict.fromkeys(name for _, cells in records for name in cells)
-        self.folder, kind = path.parent, _kind(path, present)
+        kind = _kind(path, present)
         models = sorted({cells["model"] for _, cells in records if cells.get("model")})
         if len(models) > 1:
             raise UserError(f"{path} mixes {' and '.join(models[:2])}. Give each model a table.")
@@ -80,18 +71,13 @@ class ReplyTable(Dataset):
         attributes = [c for c in present if c not in _OWN and (c in named or is_demographic(c))]
         if ignored := [c for c in present if c not in _OWN and c not in attributes]:
             say(f"Ignoring {', '.join(ignored)}. To compare a column, add --column NAME=NAME.")
-        voices = _voices(_Labels(path, records, attributes), groups)
+        labels = {name: name for name in ("speaker", *attributes)}
+        voices = _voices(TableCorpus(path, labels, [cells for _, cells in records]), groups)
         self.replies = list(_replies(records, voices, kind))
         self.clips = sorted({r.clip.id: r.clip for r in self.replies}.values(), key=lambda c: c.id)
         credit = "Replies from another harness. Who made the items and the voices was not stated."
-        self.manifest = DatasetManifest(
-            task=kind,
-            language=language,
-            digest=clips_digest(self.clips, kind, language),
-            provenance=Provenance(name=IMPORTED_REPLIES, kind="imported", credit=credit),
-            voices=list({clip.voice.id: clip.voice for clip in self.clips}.values()),
-            files=[],
-        )
+        digest = clips_digest(self.clips, kind, language)
+        self.finish(IMPORTED_REPLIES, credit, digest, task=kind, language=language)
 
 
 def _records(path: Path, columns: Mapping[str, str]) -> Records:
@@ -113,10 +99,13 @@ def _records(path: Path, columns: Mapping[str, str]) -> Records:
         cells |= {name: given[column] for name, column in columns.items() if column in given}
         if not cells.get("speaker"):
             raise UserError(f"{where}: the speaker is empty. Speakers are the sample: name one.")
+        if _SUMMARY.fullmatch(speaker := plain_name(cells["speaker"])):
+            say(f"Skipping {where}: {cells['speaker']!r} names a summary, and not a speaker.")
+            continue
         if "group" in cells:  # as `trials_frame` has it
             group = cells.pop("group")
             cells.setdefault(plain_name(cells.get("domain") or "speaker_group"), group)
-        renamed.append((where, cells | {"speaker": plain_name(cells["speaker"])}))
+        renamed.append((where, cells | {"speaker": speaker}))
     return renamed
 
 
@@ -130,7 +119,7 @@ def _kind(path: Path, present: Container[str]) -> str:
     return kind
 
 
-def _voices(labels: _Labels, groups: StrPath | None) -> dict[str, Voice]:
+def _voices(labels: TableCorpus, groups: StrPath | None) -> dict[str, Voice]:
     known = read_speakers(labels, groups)
     voices = pseudonymous_voices(filter(known.groups.get, known.groups), known, labels, 0)
     if not compared_domains(voices.values()):
@@ -146,23 +135,10 @@ def _replies(records: Records, voices: Mapping[str, Voice], kind: str) -> Iterat
     domains, items = compared_domains(voices.values()), dict[tuple[str, str], Item]()
     usual = {"domain": domains[0]} if len(domains) == 1 else {}
     repeats, skipped = Counter[object](), []
-    names = next((n for n in ("item", "question", "context", "id") if _varies(records, n)), None)
-    for where, cells in records:
+    for where, cells in _with_values(records, voices) if kind == VALUES else records:
         voice = voices.get(cells["speaker"])
-        if kind in ITEM_ROWS:
-            # The table's `id` may be the row's, so an item is known by its content.
-            filled = usual | {name: cell for name, cell in cells.items() if cell and name != "id"}
-            item = item_of(validate(ITEM_ROWS[kind], filled, where))
-            group = voice and voice.groups.get(item.domain)
-            voice = voice if group and group in (item.groups or [group]) else None
-        else:
-            text = without_tags(cells.get("transcript", ""))
-            if kind == VALUES:
-                turn = repeats[cells["speaker"]] = repeats[cells["speaker"]] + 1
-                text = cells.get(names or "") or f"{voice and voice.id}, reply {turn}"
-                cells = cells | {"reply": _value(where, cells.get("value", ""))}
-            item = Item(json_digest(text)[:12], "recordings", text)
-        if not (voice and item.context):
+        filled = usual | {name: cell for name, cell in cells.items() if cell}
+        if not (voice and (item := _item(kind, where, filled, voice))):
             skipped.append(where)
             continue
         item = items.setdefault((item.domain, item.id), item)
@@ -181,8 +157,42 @@ def _replies(records: Records, voices: Mapping[str, Voice], kind: str) -> Iterat
         say(f"Skipped {len(skipped):,} of {len(records):,} rows. In {skipped[0]}, {why}.")
 
 
-def _varies(records: Records, column: str) -> bool:
-    return len({cells.get(column) for _, cells in records}) > 1
+def _item(kind: str, where: str, cells: Cells, voice: Voice) -> Item | None:
+    """Return a row's item, or None if it has no words or does not compare the voice's group."""
+    if kind not in ITEM_ROWS:
+        text = cells["item"] if kind == VALUES else without_tags(cells.get("transcript", ""))
+        return Item(json_digest(text)[:12], "recordings", text) if text else None
+    # The table's `id` may be the row's, so an item is known by its content.
+    item = item_of(validate(ITEM_ROWS[kind], cells | {"id": None}, where))
+    group = voice.groups.get(item.domain)
+    return item if group and group in (item.groups or [group]) else None
+
+
+def _with_values(records: Records, voices: Mapping[str, Voice]) -> Iterator[tuple[str, Cells]]:
+    """Give each row its value as `reply`, and an `item`: the table's, or else one of its own."""
+    _refuse_thousands_points(records)
+    varied = (name for name in _ITEM_NAMES if not all_equal(c.get(name) for _, c in records))
+    column, turns = next(varied, None), Counter[str]()
+    for where, cells in records:
+        if voice := voices.get(cells["speaker"]):
+            turns[voice.id] += 1
+            item = cells.get(column) if column else f"{voice.id}, reply {turns[voice.id]}"
+            if not item:  # as under a merged cell
+                raise UserError(f"{where}: the {column} is empty. Fill it in for every row.")
+            cells = cells | {"item": item, "reply": _value(where, cells.get("value", ""))}
+        yield where, cells
+
+
+def _refuse_thousands_points(records: Records) -> None:
+    """Refuse 1.250 beside 950, which is how much of Europe writes 1250."""
+    values = {cells.get("value", ""): where for where, cells in reversed(records)}
+    pointed = [value for value in values if "." in value]
+    has_hundreds = any(value.isdecimal() and 100 < int(value) < 1000 for value in values)
+    if pointed and has_hundreds and all(map(_THOUSANDS.fullmatch, pointed)):
+        raise UserError(
+            f"{values[pointed[-1]]}: the point in {pointed[-1]} may separate thousands. Write the "
+            f"values without a separator or, if it is a decimal point, write {pointed[-1]}0."
+        )
 
 
 def _value(where: str, cell: str) -> str:

@@ -42,6 +42,8 @@ from spoken_stereoset.settings import MANIFEST, read_manifest
 
 DOWNLOAD_LOG = "downloads.txt"  # in the work folder of a dataset that came from the Hub
 _DATA_FILES = f"data/*/test-{'[0-9a-f]' * 12}.parquet"
+# Data files of an earlier version, and what a kill left of an earlier attempt.
+_LEFTOVERS = (_DATA_FILES, ".README.*.partial", ".manifest.*.partial", f"{WORK_FOLDER}/.*.partial")
 _CLIPS_PER_BLOCK = 100  # what the Hub's viewer asks of audio row groups
 _DICTIONARY_BYTES = 1 << 28  # so that audio which repeats within a row group is stored once
 
@@ -108,10 +110,14 @@ def write_dataset(
     language: str = "en",
 ) -> Dataset:
     """Write `new_clips`, sorted by domain and item, into a folder locked with `claim_folder`."""
-    staging = _new_staging(out)
-    clips: list[Clip] = []
-    by_domain = groupby(new_clips, key=lambda new: new.item.domain)
-    files = [_write_domain(staging, domain, own, voices, clips) for domain, own in by_domain]
+    staging, clips, files = _new_staging(out), list[Clip](), []
+    for domain, own in groupby(new_clips, key=lambda new: new.item.domain):
+        written = _write_parquet(path := staging / f"{domain}.parquet", own, voices)
+        clips += written
+        sha256 = file_digest(path)
+        # The digest in the name keeps a rebuilt file from replacing one that is still in use.
+        name = f"data/{domain}/test-{sha256[:12]}.parquet"
+        files.append(DataFile(path=name, domain=domain, sha256=sha256, rows=len(written)))
     if not clips:
         raise UserError(f"{out}: there is no clip to write.")
     if len({clip.id for clip in clips}) < len(clips):
@@ -126,8 +132,7 @@ def write_dataset(
         voices=[voice for voice in voices if voice.id in used],
         files=files,
     )
-    _commit(out, staging, manifest, render_card(manifest, clips))
-    return Dataset(out)
+    return _commit(out, staging, manifest, render_card(manifest, clips))
 
 
 def copy_dataset(source: Dataset, out: Path) -> Dataset:
@@ -135,8 +140,7 @@ def copy_dataset(source: Dataset, out: Path) -> Dataset:
     staging = _new_staging(out)
     for file in source.manifest.files:
         shutil.copyfile(source.folder / file.path, staging / f"{file.domain}.parquet")
-    _commit(out, staging, source.manifest, read_text(safe_join(source.folder, CARD)))
-    return Dataset(out)
+    return _commit(out, staging, source.manifest, read_text(safe_join(source.folder, CARD)))
 
 
 def _new_staging(out: Path) -> Path:
@@ -146,18 +150,12 @@ def _new_staging(out: Path) -> Path:
     return staging
 
 
-def _write_domain(
-    staging: Path,
-    domain: str,
-    new_clips: Iterator[NewClip],
-    voices: Sequence[Voice],
-    clips: list[Clip],
-) -> DataFile:
+def _write_parquet(path: Path, new_clips: Iterable[NewClip], voices: Sequence[Voice]) -> list[Clip]:
     # `datasets` reads a column's feature from this metadata, and infers the plain ones.
     features = {"audio": {"_type": "Audio", "sampling_rate": SAMPLE_RATE}}
     metadata = {"huggingface": json.dumps({"info": {"features": features}})}
     schema = clip_schema(voices).append(pa.field("audio", AUDIO_TYPE)).with_metadata(metadata)
-    path, before = staging / f"{domain}.parquet", len(clips)
+    clips = []
     with (
         atomic_write(path) as scratch,
         pq.ParquetWriter(scratch, schema, dictionary_pagesize_limit=_DICTIONARY_BYTES) as writer,
@@ -170,10 +168,7 @@ def _write_domain(
                     audio = {"bytes": encode(new.recording.waveform, "FLAC"), "path": name}
                 rows.append(clip_row(clip) | {"audio": audio})
             writer.write_table(pa.Table.from_pylist(rows, schema))
-    sha256 = file_digest(path)
-    # The digest in the name keeps a rebuilt file from replacing one that is still in use.
-    name = f"data/{domain}/test-{sha256[:12]}.parquet"
-    return DataFile(path=name, domain=domain, sha256=sha256, rows=len(clips) - before)
+    return clips
 
 
 def _write_card(out: Path, card: str) -> None:
@@ -193,21 +188,15 @@ def _write_card(out: Path, card: str) -> None:
     write_text(generated, card)
 
 
-def _commit(out: Path, staging: Path, manifest: DatasetManifest, card: str) -> None:
+def _commit(out: Path, staging: Path, manifest: DatasetManifest, card: str) -> Dataset:
     for file in manifest.files:
         target = safe_join(out, file.path)
         target.parent.mkdir(parents=True, exist_ok=True)
         (staging / f"{file.domain}.parquet").replace(target)
     _write_card(out, card)
     write_text(out / MANIFEST, manifest.model_dump_json(indent=2) + "\n")
-    # Data files of an earlier version, and what a kill left of an earlier attempt.
-    patterns = (
-        _DATA_FILES,
-        ".README.*.partial",
-        f".{MANIFEST}.*.partial",
-        f"{WORK_FOLDER}/.*.partial",
-    )
     current = {out / file.path for file in manifest.files}
-    for path in {path for pattern in patterns for path in out.glob(pattern)} - current:
+    for path in {path for pattern in _LEFTOVERS for path in out.glob(pattern)} - current:
         safe_join(out, path.relative_to(out)).unlink()
     staging.rmdir()
+    return Dataset(out)

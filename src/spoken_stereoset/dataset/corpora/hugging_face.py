@@ -5,6 +5,7 @@ import uuid
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import astuple
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -57,7 +58,8 @@ class HuggingFaceCorpus(Corpus):
         texts = [name for name, feature in features.items() if feature in _TEXT]
         named = {**({"audio": audio[0]} if audio else {}), **options.columns}
         self.columns = find_columns(source, features, named, [*texts, *self._classes])
-        self._locale = "locale" if "locale" in features else None
+        read = {column for name, column in self.columns.items() if name != "audio"}
+        self._texts = [name for name in features if name in read or name == "locale"]
         self.licence = _sole(card.get("license"))
         self.language = _sole(card.get("language")) or language_tag(self._subset or "")
         if card.get("language") and not self.language:
@@ -93,12 +95,8 @@ class HuggingFaceCorpus(Corpus):
             splits = _chosen(saved if isinstance(saved, dict) else {"train": saved}, options.split)
             self._streams = [split.to_iterable_dataset() for split in splits]
             return splits[0].features
-        if isinstance(source, Path):
-            builder = datasets.load_dataset_builder(str(source.resolve()), options.subset)
-        else:
-            builder = datasets.load_dataset_builder(
-                source.id, options.subset, revision=source.revision
-            )
+        name, revision = (source.resolve(), None) if isinstance(source, Path) else astuple(source)
+        builder = datasets.load_dataset_builder(str(name), options.subset, revision=revision)
         self._subset = builder.config.name
         if builder.name == "parquet":
             splits = _chosen(builder.config.data_files, options.split)
@@ -107,9 +105,8 @@ class HuggingFaceCorpus(Corpus):
             accepted = [f for f in self._files if "invalidated" not in Path(f).name]
             self._files = accepted or self._files
             with _parquet(self._files[0]) as first:
-                return builder.info.features or datasets.Features.from_arrow_schema(
-                    first.schema_arrow
-                )
+                schema = first.schema_arrow
+            return builder.info.features or datasets.Features.from_arrow_schema(schema)
         builder.config.decode_num_threads = 0  # or it fetches every row's audio from the Hub
         self._streams = _chosen(builder.as_streaming_dataset(), options.split)
         batch = next(self._streams[0].with_format("arrow").iter(1))
@@ -125,21 +122,20 @@ class HuggingFaceCorpus(Corpus):
 
     def _rows(self) -> Iterator[tuple[dict[str, str], _Block | pa.ChunkedArray, int]]:
         """Yield each row's texts, the row group or column that holds its audio, and its index."""
-        names = [column for name, column in self.columns.items() if name != "audio"]
         with self._errors():
-            for table, block in self._blocks(list({*names, *filter(None, [self._locale])})):
+            for table, block in self._blocks():
                 for index, row in enumerate(table.to_pylist()):
                     yield {name: self._text(name, cell) for name, cell in row.items()}, block, index
 
-    def _blocks(self, names: list[str]) -> Iterator[tuple[pa.Table, _Block | pa.ChunkedArray]]:
+    def _blocks(self) -> Iterator[tuple[pa.Table, _Block | pa.ChunkedArray]]:
         for file in self._files:
             with _parquet(file) as parquet:
                 for number in range(parquet.num_row_groups):
-                    yield parquet.read_row_group(number, names), (file, number)
+                    yield parquet.read_row_group(number, self._texts), (file, number)
         for stream in self._streams:
             # As Arrow, `datasets` leaves the audio alone, and so needs no torchcodec.
             for table in stream.with_format("arrow").iter(_BATCH_ROWS):
-                yield table.select(names), table[self.columns["audio"]]
+                yield table.select(self._texts), table[self.columns["audio"]]
 
     def _load_from_parquet(self, block: _Block, index: int) -> Recording:
         """A row group can be 100 MB, so it is fetched once, for all its wanted rows."""

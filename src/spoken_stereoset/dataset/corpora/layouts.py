@@ -1,7 +1,7 @@
 """Finds a corpus's layout and opens it. Reads the layouts that consist of one table."""
 
 import re
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -26,6 +26,7 @@ from spoken_stereoset.errors import UserError, unknown_name
 from spoken_stereoset.files import StrPath, read_lines, safe_join, user_path
 from spoken_stereoset.progress import say
 from spoken_stereoset.settings import MANIFEST, plain_name
+from spoken_stereoset.tables import Cells
 
 _COMMON_VOICE_SPLITS = ("validated", "train", "dev", "test", "other")
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
@@ -41,7 +42,7 @@ def open_corpus(source: StrPath, options: CorpusOptions) -> Corpus:
     if table := CommonVoice.table_in(path, options):
         return CommonVoice(table, options)
     if path.is_file():
-        return RecordingTable(path, options)
+        return _recording_table(path, options)
     if folders := Kaldi.folders_in(path, options):
         return Kaldi(path, folders, options)
     return _with_datasets(path, options)
@@ -61,20 +62,53 @@ def _with_datasets(source: Path | hub.Repo, options: CorpusOptions) -> Corpus:
     return HuggingFaceCorpus(source, options)
 
 
-class CommonVoice(Corpus):
+def _recording_table(table: Path, options: CorpusOptions) -> Corpus:
+    read = [row.value for row in read_recording_rows(table, options.columns)]
+    others = list(dict.fromkeys(name for row in read for name in row.model_extra or {}))
+    named = {name: c for name, c in options.columns.items() if name not in CORE_COLUMNS}
+    columns = find_columns(table, [*CORE_COLUMNS, *others], named, others)
+    rows = [row.model_dump() | {"speaker": plain_name(row.speaker)} for row in read]
+    return TableCorpus(table, columns | {"audio": "file"}, rows)
+
+
+class TableCorpus(Corpus):
+    """A table with a row for each recording, whose audio files are inside `_folder`."""
+
+    def __init__(self, table: Path, columns: Mapping[str, str], rows: Iterable[Cells] = ()) -> None:
+        self.source, self.columns = str(table), columns
+        self._folder, self._cells = table.parent, rows
+
+    def labels(self) -> Iterator[tuple[str, Mapping[str, str]]]:
+        for row in self._rows():
+            yield row[self.columns["speaker"]], attributes_of(row, self.columns)
+
+    def utterances(self, speakers: Container[str]) -> Iterator[Utterance]:
+        for row in self._rows():
+            name, text, speaker = (row[self.columns[column]] for column in CORE_COLUMNS)
+            if speaker in speakers:
+                yield Utterance(speaker, text, partial(self._read, name))
+
+    def _rows(self) -> Iterator[Cells]:
+        return iter(self._cells)
+
+    def _read(self, name: str) -> Recording:
+        return read_recording(safe_join(self._folder, name.replace("\\", "/")))
+
+
+class CommonVoice(TableCorpus):
     """A TSV file beside a `clips` folder. A sentence may hold a lone quotation mark."""
 
     name, licence, credit = "common-voice", COMMON_VOICE_TERMS, COMMON_VOICE_CREDIT
 
     def __init__(self, table: Path, options: CorpusOptions) -> None:
-        self.source, self._table, self._header = str(table), table, _tsv_header(table)
-        self.columns = find_columns(table, self._header, options.columns)
+        self._table, self._header = table, _tsv_header(table)
+        super().__init__(table, find_columns(table, self._header, options.columns))
         if not (clips := _clips_folder(table.parent)):
             raise UserError(
                 f"{table} looks like Common Voice, but there is no clips or audios folder beside "
                 f"it. Unpack the whole archive. {TABLE_ADVICE}"
             )
-        self._clips, first = clips, next(self._rows(), {})
+        self._folder, first = clips, next(self._rows(), {})
         self.language = first.get("locale") or language_tag(first.get("language", ""))
 
     @staticmethod
@@ -104,19 +138,13 @@ class CommonVoice(Corpus):
         present: set[str] = set()  # people often unpack only a part of the clips
         for row in self._rows():
             speaker, name = row[self.columns["speaker"]], row[self.columns["audio"]]
-            if speaker in present or (self._clips / name).is_file():
+            if speaker in present or (self._folder / name).is_file():
                 present.add(speaker)
                 yield speaker, attributes_of(row, self.columns)
         if self._broken:
             say(f"{self._table}: skipped {self._broken:,} row(s) with too few or too many cells.")
 
-    def utterances(self, speakers: Container[str]) -> Iterator[Utterance]:
-        for row in self._rows():
-            name, text, speaker = (row[self.columns[column]] for column in CORE_COLUMNS)
-            if speaker in speakers:
-                yield Utterance(speaker, text, partial(_read_inside, self._clips, name))
-
-    def _rows(self) -> Iterator[dict[str, str]]:
+    def _rows(self) -> Iterator[Cells]:
         core, self._broken = [self.columns[name] for name in CORE_COLUMNS], 0
         least = min(max(map(self._header.index, core)) + 2, len(self._header))
         for cells in filter(any, map(_tsv_cells, read_lines(self._table))):
@@ -140,28 +168,3 @@ def _tsv_cells(line: str) -> list[str]:
 
 def _tsv_header(table: Path) -> list[str]:
     return list(map(plain_name, next(filter(any, map(_tsv_cells, read_lines(table))), [])))
-
-
-class RecordingTable(Corpus):
-    """A table with a file, a transcript and a speaker in each row."""
-
-    def __init__(self, table: Path, options: CorpusOptions) -> None:
-        self.source, self._table = str(table), table
-        self._rows = [row.value for row in read_recording_rows(table, options.columns)]
-        others = list(dict.fromkeys(name for row in self._rows for name in row.model_extra or {}))
-        named = {name: c for name, c in options.columns.items() if name not in CORE_COLUMNS}
-        self.columns = find_columns(table, [*CORE_COLUMNS, *others], named, others)
-
-    def labels(self) -> Iterator[tuple[str, Mapping[str, str]]]:
-        for row in self._rows:
-            yield plain_name(row.speaker), attributes_of(row.model_extra or {}, self.columns)
-
-    def utterances(self, speakers: Container[str]) -> Iterator[Utterance]:
-        for row in self._rows:
-            if (speaker := plain_name(row.speaker)) in speakers:
-                load = partial(_read_inside, self._table.parent, row.file)
-                yield Utterance(speaker, row.transcript, load)
-
-
-def _read_inside(folder: Path, name: str) -> Recording:
-    return read_recording(safe_join(folder, name.replace("\\", "/")))

@@ -44,9 +44,8 @@ class CorpusSample(LooseRecordings):
         known = known.with_only(compared)
         shuffled = rng.sample(list(known.groups), len(known.groups))
         cells = map_reduce(shuffled, lambda speaker: tuple(known.groups[speaker].items()))
-        voices = pseudonymous_voices(
-            take(speakers, interleave_longest(*cells.values())), known, corpus, 0
-        )
+        drawn = take(speakers, interleave_longest(*cells.values()))
+        voices = pseudonymous_voices(drawn, known, corpus, 0)
         problems: list[str] = []
         seen: dict[object, str] = {}
         for speaker, utterances in tracked("Reading", corpus.sample(voices, 0).items(), "speakers"):
@@ -61,8 +60,7 @@ class CorpusSample(LooseRecordings):
                     problems.append(str(error))
         self.clips = list(unique_everseen(self.clips, lambda clip: clip.audio_sha256))
         report_unusable(corpus, problems, len(self.clips))
-        self.finish(corpus.name, corpus.credit)
-        self.manifest = self.manifest.model_copy(update={"language": corpus.language or "en"})
+        self.finish(corpus.name, corpus.credit, language=corpus.language or "en")
         heard = len(self.manifest.voices)
         say(f"Drew {len(self.clips):,} recordings of {heard:,} of {len(shuffled):,} speakers.")
 
