@@ -13,14 +13,16 @@ from numpy.typing import NDArray
 _FORMATS = "aac,aiff,amr,asf,au,flac,matroska,mov,mp3,nistsphere,ogg,w64,wav"
 _HEADER_STATES_LENGTH = {"aiff", "asf", "au", "flac", "matroska", "mov", "nistsphere", "wav"}
 _MP3_LENGTH_TAG = re.compile(rb"(?s)\xff[\xe0-\xff].{11,36}(?:Xing|Info)\x00\x00\x00")
+_LONGEST_MP3_FRAME = 1_441  # bytes
 _PIPE_SECONDS = 3_000  # a program that writes to a pipe states a huge length
 _LOSSY_TOLERANCE = 0.05  # encoders disagree about whether their padding counts
 
 
 class Length(NamedTuple):
-    packets: int = 0
+    packet_bytes: int = 0
     seconds: float = 0
     required_seconds: float = 0  # what the header states, less a tolerance; 0 if it states nothing
+    kind: str = ""  # FFmpeg's name for the format
 
 
 def _open(content: bytes) -> InputContainer:
@@ -33,17 +35,18 @@ def measure(content: bytes) -> Length:
     try:
         with _open(content) as file:
             is_pcm = file.streams.audio[0].codec_context.name.startswith("pcm")
-            packets = (packet for packet in file.demux() if packet.size)
+            kind, stated = file.format.name.split(",")[0], (file.duration or 0) / av.time_base
+            # An MP3 frame starts with this byte, and a tag or padding after the last one does not.
+            start = b"\xff" if kind == "mp3" else b""
+            packets = [p for p in file.demux() if p.size and bytes(p).startswith(start)]
             ends = [((p.pts or 0) + (p.duration or 0)) * (p.time_base or 0) for p in packets]
-            stated = (file.duration or 0) / av.time_base
-            # In other formats, the duration is only FFmpeg's estimate from the bit rate.
-            is_stated = file.format.name.split(",")[0] in _HEADER_STATES_LENGTH
     except (av.FFmpegError, IndexError):
         return Length()
-    if stated >= _PIPE_SECONDS or not (is_stated or _MP3_LENGTH_TAG.search(content)):
-        stated = 0
+    # In other formats, the duration is only FFmpeg's estimate from the bit rate.
+    is_stated = kind in _HEADER_STATES_LENGTH or _MP3_LENGTH_TAG.search(content)
     tolerance = 0.001 if is_pcm else _LOSSY_TOLERANCE * stated
-    return Length(len(ends), float(max(ends, default=0)), max(stated - tolerance, 0))
+    required = max(stated - tolerance, 0) if is_stated and stated < _PIPE_SECONDS else 0
+    return Length(sum(p.size for p in packets), float(max(ends, default=0)), required, kind)
 
 
 def is_truncated(content: bytes, length: Length) -> bool:
@@ -52,9 +55,11 @@ def is_truncated(content: bytes, length: Length) -> bool:
         page = content[content.rfind(b"OggS\0") :]
         body = 27 + sum(page[26:27])
         return len(page) < body + sum(page[27:body]) or not page[5] & 4
-    if content.startswith(b"\x1aE\xdf\xa3") and not length.required_seconds:
-        # A browser's WebM states no length. Padding adds a packet only if the last is incomplete.
-        return measure(content + bytes(1 << 16)).packets > length.packets
+    if length.kind in {"matroska", "mp3"} and not length.required_seconds:
+        # A browser's WebM and an MP3 without a tag state no length. Padding adds to their packets
+        # only if the last one is incomplete.
+        padding = bytes(_LONGEST_MP3_FRAME if length.kind == "mp3" else 1 << 16)
+        return measure(content + padding).packet_bytes > length.packet_bytes
     return length.seconds < length.required_seconds
 
 

@@ -164,3 +164,12 @@ def test_an_mp3_whose_end_the_codec_would_drop_is_read_whole(tmp_path):
     assert len(read_recording(path).waveform) == 72_000
     path.write_bytes(content[content.index(content[:2], content.index(b"Xing")) :])
     assert 72_000 <= len(read_recording(path).waveform) < 76_000
+
+
+@pytest.mark.parametrize("tail", [b"", b"TAG" + b"x" * 124 + b"\xff", bytes(50)])
+def test_an_mp3_without_a_length_tag_is_refused_only_if_it_is_cut(tail):
+    content = with_ffmpeg("mp3", "libmp3lame", write_xing="0")
+    assert b"Info" not in content
+    assert len(parse_recording(content + tail, "clip").waveform) >= 48_000
+    with pytest.raises(UserError, match="truncated"):
+        parse_recording(content[:-1_000], "clip")
