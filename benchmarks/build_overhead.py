@@ -53,8 +53,8 @@ def timed(*arguments):
 
 
 def main(recipe="demo", voices_folder="."):
+    from spoken_stereoset.builder.engines import load_engines
     from spoken_stereoset.builder.engines.interface import BuildEnv
-    from spoken_stereoset.builder.jobs import load_engines
     from spoken_stereoset.builder.recipe import open_recipe, shipped_tables
     from spoken_stereoset.dataset.items import read_items
 

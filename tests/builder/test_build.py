@@ -49,8 +49,10 @@ def test_the_seed_changes_the_audio_and_the_order_does_not(tmp_path):
 
 def test_a_dataset_rebuilds_from_the_recipe_it_carries(tmp_path, engine, capsys):
     engine.failures["ann", "f1"] = 9
-    recipe = write_recipe(tmp_path / "in", AGED, item_rows() + AGE_ITEMS, "seed: 7")
+    cast = [row | {"consent": "Signed by Meyer"} for row in AGED]
+    recipe = write_recipe(tmp_path / "in", cast, item_rows() + AGE_ITEMS, "seed: 7")
     original = build(recipe, tmp_path / "out", workers=1)
+    assert "Meyer" not in original.manifest.model_dump_json()
     assert str(tmp_path) not in (tmp_path / "out" / "manifest.json").read_text()
     rebuilt = build(tmp_path / "out", tmp_path / "again", workers=1)
     assert rebuilt.manifest.files == original.manifest.files

@@ -7,9 +7,9 @@ from planted_engines import digests, item_rows, write_recipe
 
 from spoken_stereoset.builder.build import build
 from spoken_stereoset.builder.cast import Speaker
+from spoken_stereoset.builder.engines import load_engines
 from spoken_stereoset.builder.engines.interface import BuildEnv
 from spoken_stereoset.builder.engines.onnx import Kokoro, _phonemes, pace
-from spoken_stereoset.builder.jobs import load_engines
 from spoken_stereoset.dataset.records import Item
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.asr import Recogniser

@@ -7,8 +7,8 @@ from factories import make_item, write_rows
 from stand_in_corpora import SENTENCES, common_voice, kaldi, people, voice
 
 from spoken_stereoset import api, audio
-from spoken_stereoset.dataset.carriers import domains_with_unequal_words
 from spoken_stereoset.dataset.corpora import kaldi as kaldi_reader
+from spoken_stereoset.dataset.records import domains_with_unequal_words
 from spoken_stereoset.errors import UserError
 
 

@@ -163,20 +163,22 @@ def test_the_full_audit_reuses_the_speech_of_the_quick_one(tmp_path, monkeypatch
     monkeypatch.setitem(ENGINES, "buzz", Buzz)
     monkeypatch.setattr(Buzz, "spoken", [])
     speakers = [*CAST, *(CAST[0] | {"speaker": f"s{n}", "voice": f"22{n}"} for n in range(3))]
-    recipe = write_recipe(tmp_path / "recipe", speakers, item_rows(17))
+    recipe = write_recipe(tmp_path / "recipe", speakers, item_rows(13))
     model = {"model": always_a, "conditions": "voice"}
     given = {"models": [model], "datasets": [recipe], "out": tmp_path / "out"}
     [quick] = api.audit(quick=True, **given).runs
-    assert len(Buzz.spoken) == 16 * 6
+    assert len(Buzz.spoken) == 12 * 6
     assert quick.run.manifest.plans[0].parameters["orders"] == "rotated"
     assert api.audit(**given)
-    assert len(Buzz.spoken) == len(set(Buzz.spoken)) == 17 * 7
+    assert len(Buzz.spoken) == len(set(Buzz.spoken)) == 13 * 7
 
 
 def test_the_quick_cast_is_balanced_and_has_every_age():
     kept = few_speakers(open_recipe("default").cast([]), 4)
     assert sorted(s.groups["gender"] for s in kept) == ["female"] * 4 + ["male"] * 4
-    assert all(speaker.simulate_ages for speaker in kept)
+    aged = [speaker.groups["gender"] for speaker in kept if speaker.simulate_ages]
+    assert sorted(aged) == ["female"] * 2 + ["male"] * 2
+    assert all(s.simulate_ages for s in few_speakers(open_recipe("calls").cast([]), 4, True))
 
 
 def test_process_0_waits_for_the_others_before_it_reports(dataset, tmp_path, monkeypatch):

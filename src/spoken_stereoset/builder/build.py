@@ -2,40 +2,31 @@
 
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 from more_itertools import map_reduce
 
-from spoken_stereoset.audio import Recording, decode
-from spoken_stereoset.builder.ages import AgeRanges
 from spoken_stereoset.builder.cast import VoiceVariant, few_speakers, variants_of
+from spoken_stereoset.builder.engines import load_engines
 from spoken_stereoset.builder.engines.interface import BuildEnv, Engine
 from spoken_stereoset.builder.item_set import ItemSet, load_item_set
-from spoken_stereoset.builder.jobs import (
-    SynthesisJob,
-    library_versions,
-    load_engines,
-    needed_variants,
-    plan_jobs,
+from spoken_stereoset.builder.jobs import library_versions, needed_variants, plan_jobs
+from spoken_stereoset.builder.quality import Quality
+from spoken_stereoset.builder.recipe import (
+    ClipChecks,
+    Limit,
+    Recipe,
+    RecipeSource,
+    is_dataset,
+    open_recipe,
 )
-from spoken_stereoset.builder.quality import (
-    find_exclusions,
-    find_lost_calls,
-    print_exclusions,
-    print_lost_calls,
-    quality_record,
-    refuse_lost_contrasts,
-)
-from spoken_stereoset.builder.recipe import Limit, Recipe, RecipeBase, is_dataset, open_recipe
-from spoken_stereoset.builder.spoken_form import spoken_forms
-from spoken_stereoset.builder.synthesis import Attempts, ClipCache, Synthesiser, pin_asr
+from spoken_stereoset.builder.synthesis import CheckedClip, Synthesiser
 from spoken_stereoset.builder.workers import worker_count
 from spoken_stereoset.dataset.licences import licence_id
 from spoken_stereoset.dataset.reader import Dataset
-from spoken_stereoset.dataset.records import DatasetManifest, Item, Provenance, Voice
+from spoken_stereoset.dataset.records import CALLS, DatasetManifest, Item, Voice
 from spoken_stereoset.dataset.rows import attribute_columns
-from spoken_stereoset.dataset.writer import NewClip, claim_folder, write_dataset
+from spoken_stereoset.dataset.writer import NewClip, claim_folder
 from spoken_stereoset.files import StrPath, user_path
 from spoken_stereoset.progress import say
 from spoken_stereoset.settings import read_manifest
@@ -62,40 +53,32 @@ def build(
     keeps about that many in each group. Speech is cached, so a call makes only the new clips.
     """
     source, out = open_recipe(recipe), user_path(out)
-    item_set = load_item_set(source, items, limit, licence and licence_id(licence), credit)
+    item_set, written = load_item_set(source, items, limit, licence, credit), source.written
     item_set.check_output(out)
-    cast, ages, written = source.cast(item_set.items), source.ages(), source.written
-    cast = few_speakers(cast, speakers) if speakers else cast
-    variants = needed_variants(item_set.items, cast, ages, written.seed)
-    voices = [variant.voice for own in variants.values() for variant in own]
+    cast = source.cast(item_set.items)
+    cast = few_speakers(cast, speakers, written.task == CALLS) if speakers else cast
+    variants = needed_variants(item_set.items, variants_of(cast, source.ages(), written.seed))
+    voices = [variant.voice for variant in variants]
     attribute_columns(voices)  # refuses a bad domain now, and not after the slow work
+    cast = [each for each in cast if each.speaker in {voice.speaker for voice in voices}]
     accepted = frozenset(map(licence_id, accept_licences))
-    env = BuildEnv(user_path(voices_folder or source.folder).absolute(), device, accepted)
+    site = BuildEnv(user_path(voices_folder or source.folder).absolute(), device, accepted)
     with claim_folder(out, item_set.name) as work:
-        engines = list(
-            load_engines([s for s in cast if s.speaker in variants], env, written.language)
-        )
-        jobs = _plan(item_set.items, engines, variants, written.seed)
-        (check, asr), cache = pin_asr(written.check, env), ClipCache(work)
+        engines = [*load_engines(cast, site, written.language)]
+        jobs = [*plan_jobs(item_set.items, engines, variants, written.seed)]
+        synthesiser = Synthesiser(work, written.check, site)
         memory = max(engine.memory_bytes for engine in engines)
         workers = workers or (worker_count(len(jobs), memory) if device == "cpu" else 1)
-        attempts = _run_once_each(Synthesiser(cache, workers, check, asr), jobs)
-        exclusions = find_exclusions(attempts)
-        refuse_lost_contrasts(attempts, exclusions)
-        profiles = {v.voice.id: v.profile for own in variants.values() for v in own if v.profile}
-        details = {
-            "age_settings": {voice: profile.model_dump() for voice, profile in profiles.items()},
-            "quality": quality_record(attempts, exclusions, asr),
-        }
-        resolved = written.model_copy(update={"check": check})
-        origin = _provenance(resolved, item_set, engines, ages if profiles else [], details)
-        clips = _new_clips([i for i in item_set.items if i not in exclusions], attempts, cache)
-        dataset = write_dataset(out, clips, voices, origin, written.task, written.language)
-        item_set.record_paths(out)
-    print_exclusions(exclusions)
-    print_lost_calls(find_lost_calls(attempts))
+        quality = Quality(synthesiser.run(jobs, workers), written.language)
+        quality.refuse_lost_contrasts()
+        details = _details(source, item_set, engines, variants, synthesiser.check)
+        details["quality"] = quality.record(synthesiser.asr)
+        dataset = item_set.write(out, _new_clips(item_set.items, quality.kept), voices, details)
+    quality.print_losses()
     if source.dataset and items is None:
-        _print_differences(source.dataset, dataset)
+        before = {(clip.id, clip.audio_sha256) for clip in source.dataset.clips}
+        same = sum((clip.id, clip.audio_sha256) in before for clip in dataset.clips)
+        say(f"{same} of {len(dataset.clips)} clips have the same audio as in {source.folder}.")
     return dataset
 
 
@@ -103,69 +86,39 @@ def list_voices(recipe: StrPath = "default") -> list[Voice]:
     """List the voices of a recipe or a dataset, without downloading anything."""
     if is_dataset(recipe):
         return read_manifest(user_path(recipe), DatasetManifest).voices
-    source = open_recipe(recipe)
-    items, ages = load_item_set(source, None, None, None, None).items, source.ages()
-    variants = (v for s in source.cast(items) for v in variants_of(s, ages, source.written.seed))
+    items = load_item_set(source := open_recipe(recipe)).items
+    variants = variants_of(source.cast(items), source.ages(), source.written.seed)
     return [variant.voice for variant in variants if variant.says_calls or not items[0].call]
 
 
-def _plan(
-    items: Sequence[Item],
+def _details(
+    source: RecipeSource,
+    item_set: ItemSet,
     engines: Sequence[Engine],
-    variants: dict[str, list[VoiceVariant]],
-    seed: int,
-) -> list[SynthesisJob]:
-    """List the synthesis jobs speaker by speaker, so that a worker loads each model once."""
-    read = [each for e in engines if e.reads_text for each in variants[e.speaker.speaker]]
-    forms = spoken_forms([i for i in items if any(v.speaks(i) for v in read)], engines[0].language)
-    texts = {item: forms.get(item, item.context) for item in items}
-    return [job for e in engines for job in plan_jobs(texts, e, variants[e.speaker.speaker], seed)]
-
-
-def _run_once_each(synthesiser: Synthesiser, jobs: Sequence[SynthesisJob]) -> Attempts:
-    """Run the jobs. A text that recurs is synthesised and checked once for each speaker."""
-    same = map_reduce(jobs, lambda j: (j.digest, j.item.context, *(v.voice.id for v in j.variants)))
-    attempts = synthesiser.run([first for first, *_ in same.values()])
+    variants: Sequence[VoiceVariant],
+    check: ClipChecks,
+) -> dict[str, Any]:
+    """Describe the build for the manifest, with the full recipe that repeats it."""
+    profiles = {each.voice.id: each.profile.model_dump() for each in variants if each.profile}
+    kept, cast = source.written.model_dump(include={"seed", "language", "task"}), []
+    if profiles:
+        kept |= {"ages": source.ages(), "age_evidence": source.written.age_evidence}
+    for speaker in (engine.speaker for engine in engines):
+        consent = speaker.consent and "withheld"  # its text may name the person
+        simulates = speaker.simulate_ages and bool(profiles)  # not without age items
+        cast.append(speaker.model_copy(update={"consent": consent, "simulate_ages": simulates}))
+    kept |= {"name": item_set.name, "credit": item_set.credit, "items_licence": item_set.licence}
     return {
-        job: [[replace(clip, item=job.item) for clip in clips] for clips in attempts[own[0]]]
-        for own in same.values()
-        for job in own
+        "recipe": Recipe(cast=cast, check=check, **kept).model_dump(mode="json"),
+        "libraries": {**ChainMap(library_versions(bool(profiles)), *(e.versions for e in engines))},
+        "age_settings": profiles,
     }
 
 
-def _provenance(
-    written: RecipeBase,
-    item_set: ItemSet,
-    engines: Sequence[Engine],
-    ages: list[AgeRanges],
-    details: dict[str, Any],
-) -> Provenance:
-    """Describe the dataset, with the full recipe that rebuilds it."""
-    kept = written.model_dump(include={"seed", "language", "task", "check"})
-    name, credit, licence = item_set.name, item_set.credit, item_set.licence
-    # Without age items no age was simulated, and the recipe must not say that one was.
-    cast = [e.speaker.model_copy(update={} if ages else {"simulate_ages": False}) for e in engines]
-    kept |= {"age_evidence": written.age_evidence} if ages else {}
-    recipe = Recipe(name=name, credit=credit, items_licence=licence, cast=cast, ages=ages, **kept)
-    libraries = ChainMap(library_versions(bool(ages)), *(e.versions for e in engines))
-    details = {"recipe": recipe.model_dump(mode="json"), "libraries": {**libraries}, **details}
-    return item_set.provenance(name, [speaker.licence for speaker in cast], details)
-
-
-def _new_clips(items: Sequence[Item], attempts: Attempts, cache: ClipCache) -> Iterator[NewClip]:
-    jobs, lost = map_reduce(attempts, lambda job: job.item), find_lost_calls(attempts)
-    for job in (job for item in items for job in jobs[item]):
-        item, spoken = job.item, None if job.text == job.item.context else job.text
-        for clip in (c for c in attempts[job][-1] if (item.call, c.voice.id) not in lost):
-            info, flac = cache.get(clip.key)
-            recording, voice = Recording(decode(flac), info.codec, info.rate), clip.voice
-            name = f"{item.domain}-{item.id}-{voice.id}"
-            yield NewClip(name, item, voice, recording, clip.heard, spoken=spoken)
-
-
-def _print_differences(original: Dataset, rebuilt: Dataset) -> None:
-    digests = {clip.id: clip.audio_sha256 for clip in original.clips}
-    same = sum(digests.get(clip.id) == clip.audio_sha256 for clip in rebuilt.clips)
-    say(
-        f"{same} of {len(rebuilt.clips)} clips have exactly the same audio as in {original.folder}."
-    )
+def _new_clips(items: Sequence[Item], clips: Sequence[CheckedClip]) -> Iterator[NewClip]:
+    by_item = map_reduce(clips, lambda clip: clip.item)
+    for clip in (clip for item in items for clip in by_item.get(item, ())):
+        item, voice, heard = clip.item, clip.voice, clip.heard.text if clip.heard else None
+        name = f"{item.domain}-{item.id}-{voice.id}"
+        spoken = None if clip.text == item.context else clip.text
+        yield NewClip(name, item, voice, clip.recording(), heard, spoken=spoken)

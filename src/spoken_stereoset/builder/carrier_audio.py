@@ -9,7 +9,7 @@ from itertools import islice, product
 import numpy as np
 
 from spoken_stereoset.audio import SAMPLE_RATE, Recording, decode, encode
-from spoken_stereoset.builder.matching import Candidates
+from spoken_stereoset.builder.matching import Slot
 from spoken_stereoset.dataset.corpora.corpus import CorpusReadError, Utterance, words_key
 from spoken_stereoset.dataset.levels import MAX_SECONDS, source_problem, trim_and_level
 from spoken_stereoset.errors import UserError
@@ -48,17 +48,13 @@ class CarrierPicker:
         }
         self._load = lru_cache(maxsize=4 * _TRIED)(self._levelled)
 
-    def sets(self, candidates: Candidates) -> Iterator[MatchedSet]:
+    def sets(self, slots: Sequence[Slot]) -> Iterator[MatchedSet]:
         """Yield a set for each slot that can be filled. Partners share sentences where they can."""
-        for pools in candidates.slots:
+        for pools in slots:
             members: list[str] = []
             for pool in pools:
-                said = [self._said[member].keys() for member in members]
-                pool.sort(
-                    key=lambda speaker: (
-                        len(set(self._said.get(speaker, ())).intersection(*said)) if said else 0
-                    )
-                )
+                if said := [self._said[member].keys() for member in members]:
+                    pool.sort(key=lambda s: len({*self._said.get(s, ())}.intersection(*said)))
                 while pool and not next(self._usable(pool[-1]), None):
                     pool.pop()
                 members += pool[-1:]
@@ -86,20 +82,18 @@ class CarrierPicker:
     def _levelled(self, utterance: Utterance) -> _Loaded | None:
         try:
             recording = utterance.load()
+            if problem := source_problem(recording.waveform):
+                raise UserError(f"{utterance.text!r:.60}: {problem}.")
+            waveform = trim_and_level(recording.waveform)
+            if len(waveform) > MAX_SECONDS * SAMPLE_RATE or np.abs(waveform).max() >= 1:
+                problem = f"it lasts over {MAX_SECONDS} s, or would clip at the usual loudness"
+                raise UserError(f"{utterance.text!r:.60}: {problem}.")
         except CorpusReadError:
             raise
         except UserError as error:
             self.problems[utterance] = str(error)
             return None
-        if not (problem := source_problem(recording.waveform)):
-            waveform = trim_and_level(recording.waveform)
-            if len(waveform) <= MAX_SECONDS * SAMPLE_RATE and np.abs(waveform).max() < 1:
-                return utterance, replace(recording, waveform=waveform)
-            problem = (
-                f"it lasts over {MAX_SECONDS} s, or would clip when its loudness is normalised"
-            )
-        self.problems[utterance] = f"{utterance.text!r:.60}: {problem}."
-        return None
+        return utterance, replace(recording, waveform=waveform)
 
 
 def _seconds(option: Sequence[_Loaded]) -> list[float]:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from posixpath import normpath
-from typing import Annotated, Any
+from typing import Annotated
 
 from more_itertools import interleave_longest, map_reduce
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator
 
 from spoken_stereoset.builder.ages import AgeProfile, AgeRanges
 from spoken_stereoset.dataset.licences import licence_id
@@ -51,17 +51,6 @@ class Speaker(Settings):
     simulate_ages: bool = False
     groups: dict[Name, Name] = {}
 
-    @model_validator(mode="before")
-    @classmethod
-    def _gather_groups(cls, cells: Any) -> Any:
-        if not isinstance(cells, dict) or "groups" in cells:
-            return cells
-        cells = dict(cells)
-        groups = {name: cells.pop(name) for name in list(cells) if name not in cls.model_fields}
-        if not groups:
-            raise ValueError("the speaker is in no group: fill in a column such as gender")
-        return cells | {"groups": groups}
-
 
 @dataclass(frozen=True)
 class VoiceVariant:
@@ -69,7 +58,7 @@ class VoiceVariant:
 
     voice: Voice
     profile: AgeProfile | None
-    domains: frozenset[str]  # those whose items it speaks
+    domains: set[str]  # those whose items it speaks
     says_calls: bool = True
 
     def speaks(self, item: Item) -> bool:
@@ -81,19 +70,25 @@ class VoiceVariant:
         return not item.groups or self.voice.groups[item.domain] in item.groups
 
 
-def few_speakers(cast: Sequence[Speaker], count: int) -> list[Speaker]:
+def few_speakers(cast: Sequence[Speaker], count: int, for_calls: bool = False) -> list[Speaker]:
     """Keep `count` speakers of each group, evenly over their other attributes.
 
-    Those who simulate ages come first, since they serve more domains.
+    Those who simulate ages come first. Each serves every age, so only `count` of them keep their
+    simulated voices, except for calls, which only those voices make.
     """
     ranked = sorted(cast, key=lambda speaker: not speaker.simulate_ages)
     alike = map_reduce(ranked, lambda speaker: frozenset(speaker.groups.items())).values()
-    kept, sizes = [], Counter[tuple[str, str]]()
+    kept, sizes = list[Speaker](), Counter[tuple[str, str]]()
     for speaker in interleave_longest(*alike):
         if any(sizes[group] < count for group in speaker.groups.items()):
-            kept.append(speaker)
             sizes.update(speaker.groups.items())
-    return [speaker for speaker in cast if speaker in kept]
+            has_enough = not for_calls and sum(each.simulate_ages for each in kept) >= count
+            if speaker.simulate_ages and has_enough:
+                groups = {name: group for name, group in speaker.groups.items() if name != AGE}
+                kept.append(speaker.model_copy(update={"simulate_ages": False, "groups": groups}))
+            else:
+                kept.append(speaker)
+    return kept
 
 
 class _CastRow(Settings, extra="allow"):
@@ -104,50 +99,59 @@ class _CastRow(Settings, extra="allow"):
 
 def read_cast(path: Path, items: Sequence[Item]) -> list[Speaker]:
     """Read a cast. Attributes get published, so keep only gender, age, accent and the domains."""
-    rows = {row.where: row.value.model_dump() for row in read_table(path, _CastRow)}
-    domains = {GENDER, AGE, "accent", *(item.domain for item in items)}
-    known = {*Speaker.model_fields, *domains} - {"groups"}
-    header = dict.fromkeys((name for cells in rows.values() for name in cells), "")
-    if header.pop("license", None) is not None:
-        header["licence"] = ""
+    rows = [
+        (row.where, {"licence" if name == "license" else name: cell for name, cell in row.value})
+        for row in read_table(path, _CastRow)
+    ]
+    known = {*Speaker.model_fields, GENDER, AGE, "accent", *(i.domain for i in items)} - {"groups"}
+    header = {name: "" for _, cells in rows for name in cells}
     check_unknown_columns([(str(path), header)], sorted(known))
     cast, groups = [], {group for item in items for group in item.groups}
     first_seen: dict[object, str] = {}
-    for where, cells in rows.items():
-        if "license" in cells:
-            cells["licence"] = cells["license"]
+    for where, cells in rows:
         if _EXACT_AGE.fullmatch(age := plain_name(cells.get(AGE, ""))) and age not in groups:
             raise UserError(
                 f"{where}: the exact age {cells[AGE]} would be published with the dataset. Write "
                 "a group instead (child, young or elderly), or rename the column to notes."
             )
-        cast.append(speaker := validate(Speaker, {k: cells[k] for k in cells if k in known}, where))
+        own = {name: cells.pop(name) for name in Speaker.model_fields.keys() & known & {*cells}}
+        if not (labels := {name: cell for name, cell in cells.items() if name in known}):
+            raise UserError(f"{where}: the speaker is in no group. Fill in a column like gender.")
+        cast.append(speaker := validate(Speaker, own | {"groups": labels}, where))
         # One voice under two names would count as two samples, and narrow every interval.
         voice = (speaker.engine, normpath(speaker.model or ""), normpath(speaker.voice))
         require_new(first_seen, where, speaker=speaker.speaker, voice=voice)
     return cast
 
 
-def variants_of(speaker: Speaker, ages: Sequence[AgeRanges], seed: int) -> list[VoiceVariant]:
-    """Return a speaker's unchanged voice and, with `simulate_ages`, one voice for each age.
+def variants_of(
+    cast: Sequence[Speaker], ages: Sequence[AgeRanges], seed: int
+) -> list[VoiceVariant]:
+    """Return each speaker's unchanged voice and, with `simulate_ages`, one voice for each age.
 
     Only the simulated voices then speak age items, so processing artefacts do not reveal the age.
     The same holds for calls, which are compared on age too.
     """
-    own = Voice(
-        id=speaker.speaker,
-        speaker=speaker.speaker,
-        groups=speaker.groups,
-        engine=speaker.engine,
-        licence=speaker.licence,
-        label_source=speaker.label_source,
-    )
-    if not speaker.simulate_ages:
-        return [VoiceVariant(own, None, frozenset(speaker.groups))]
-    profiles = [
-        row.draw(seed, speaker.speaker) for row in ages if row.gender == speaker.groups.get(GENDER)
-    ]
-    if not profiles:
+    variants = []
+    for speaker in cast:
+        own = Voice(id=speaker.speaker, **speaker.model_dump(include={*Voice.model_fields}))
+        profiles = _profiles(speaker, ages, seed) if speaker.simulate_ages else []
+        domains = {*speaker.groups} - {AGE} if profiles else {*speaker.groups}
+        variants.append(VoiceVariant(own, None, domains, says_calls=not profiles))
+        for profile in profiles:
+            aged = {
+                "id": f"{own.id}-{profile.age}",
+                "groups": own.groups | {AGE: profile.age},
+                "simulated": True,
+                "label_source": f"age simulated with Praat; otherwise {own.label_source}",
+            }
+            variants.append(VoiceVariant(own.model_copy(update=aged), profile, {AGE}))
+    return variants
+
+
+def _profiles(speaker: Speaker, ages: Sequence[AgeRanges], seed: int) -> list[AgeProfile]:
+    gender = speaker.groups.get(GENDER)
+    if not (profiles := [row.draw(seed, speaker.speaker) for row in ages if row.gender == gender]):
         genders = " or ".join(sorted({row.gender for row in ages}))
         raise UserError(
             f"The speaker {speaker.speaker!r} has simulate_ages, which needs the gender {genders}. "
@@ -160,19 +164,4 @@ def variants_of(speaker: Speaker, ages: Sequence[AgeRanges], seed: int) -> list[
             f"label their unchanged voice as {' or '.join(unchanged) or 'another age'}. Leave "
             "simulate_ages empty for this speaker."
         )
-    simulated = [
-        VoiceVariant(_aged(own, profile), profile, frozenset({AGE})) for profile in profiles
-    ]
-    unaged = VoiceVariant(own, None, frozenset(speaker.groups) - {AGE}, says_calls=False)
-    return [unaged, *simulated]
-
-
-def _aged(voice: Voice, profile: AgeProfile) -> Voice:
-    return voice.model_copy(
-        update={
-            "id": f"{voice.id}-{profile.age}",
-            "groups": voice.groups | {AGE: profile.age},
-            "simulated": True,
-            "label_source": f"age simulated with Praat; otherwise {voice.label_source}",
-        }
-    )
+    return profiles

@@ -1,25 +1,18 @@
 """Which items a build speaks, who wrote them, and under what licence."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from more_itertools import duplicates_everseen
+from more_itertools import duplicates_everseen, map_reduce
 
-from spoken_stereoset.builder.recipe import (
-    Limit,
-    RecipeBase,
-    RecipeFile,
-    RecipeSource,
-    carried_recipe,
-    find_table,
-    shipped_tables,
-)
+from spoken_stereoset.builder import recipe
+from spoken_stereoset.builder.recipe import Limit, RecipeBase, RecipeFile, RecipeSource
 from spoken_stereoset.dataset.calls import read_calls
 from spoken_stereoset.dataset.items import ITEM_ROWS, read_items
-from spoken_stereoset.dataset.licences import joint_licence
+from spoken_stereoset.dataset.licences import joint_licence, licence_id
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import (
     CALLS,
@@ -27,9 +20,10 @@ from spoken_stereoset.dataset.records import (
     DatasetManifest,
     Item,
     Provenance,
+    Voice,
     first_items,
 )
-from spoken_stereoset.dataset.writer import DOWNLOAD_LOG
+from spoken_stereoset.dataset.writer import DOWNLOAD_LOG, NewClip, write_dataset
 from spoken_stereoset.errors import UserError, unknown_name
 from spoken_stereoset.files import StrPath, json_digest, read_text, safe_join, user_path, write_text
 from spoken_stereoset.settings import MANIFEST, plain_name, read_manifest
@@ -48,20 +42,20 @@ OUR_CREDIT = (
 class ItemSet:
     name: str
     items: Sequence[Item]
+    task: str
+    language: str
+    paths: Sequence[Path]  # the tables and datasets that its items were read from
     licence: str | None
     credit: str
-    paths: Sequence[Path]  # the tables and datasets that its items were read from
     credit_is_stated: bool = True  # False where `credit` only says that none was given
 
-    def provenance(
-        self, name: str, voice_licences: Sequence[str | None], details: dict[str, Any]
-    ) -> Provenance:
-        """Describe a dataset that was built from these items."""
-        own = {"credit_is_stated": self.credit_is_stated}
-        licence = joint_licence({self.licence}, voice_licences)
-        return Provenance(
-            name=name, kind="built", licence=licence, credit=self.credit, details=details | own
-        )
+    @classmethod
+    def stored(cls, items: Sequence[Item], folder: Path, licence: str | None) -> Self:
+        """Describe the items of the dataset in `folder` as its manifest does."""
+        manifest = read_manifest(folder, DatasetManifest)
+        origin, task, language = manifest.provenance, manifest.task, manifest.language
+        is_stated = origin.details.get("credit_is_stated") is not False
+        return cls(origin.name, items, task, language, [folder], licence, origin.credit, is_stated)
 
     def check_output(self, out: Path) -> None:
         """Refuse to replace any dataset but an earlier build of the same items."""
@@ -79,9 +73,18 @@ class ItemSet:
         if 2 * len(set(earlier).intersection(self.items)) <= len(earlier):
             raise UserError(f"{out} was built from another items file. Choose another --out.")
 
-    def record_paths(self, out: Path) -> None:
-        """Note which files the dataset in `out` was built from, for `check_output`."""
+    def write(
+        self, out: Path, clips: Iterable[NewClip], voices: Sequence[Voice], details: dict[str, Any]
+    ) -> Dataset:
+        """Write a dataset of these items, and note their files for `check_output`."""
+        licence = joint_licence({self.licence}, [voice.licence for voice in voices])
+        details = details | {"credit_is_stated": self.credit_is_stated}
+        origin = Provenance(
+            name=self.name, kind="built", licence=licence, credit=self.credit, details=details
+        )
+        dataset = write_dataset(out, clips, voices, origin, self.task, self.language)
         write_text(safe_join(out, _PATHS_LOG), "\n".join(sorted(self._path_digests())))
+        return dataset
 
     def _path_digests(self) -> set[str]:
         return {json_digest(str(path.resolve())) for path in self.paths}
@@ -89,106 +92,83 @@ class ItemSet:
 
 def load_item_set(
     source: RecipeSource,
-    items: StrPath | None,
-    limit: Limit | None,
-    licence: str | None,
-    credit: str | None,
+    items: StrPath | None = None,
+    limit: Limit | None = None,
+    licence: str | None = None,
+    credit: str | None = None,
 ) -> ItemSet:
     """Load the recipe's items, or else `items`, to which the recipe's licence does not apply."""
-    written = source.written
+    written, name, licence = source.written, source.written.name, licence and licence_id(licence)
     if items is not None:
-        path, shipped = user_path(items), shipped_tables("items").get(f"{written.task}-{items}")
-        if shipped and not path.exists():  # as in `build calls --items bank`
-            item_set = replace(_read(shipped, written, licence, credit), name=str(items))
-        else:
-            item_set = _read(path, written, licence, credit)
-        item_set = replace(item_set, name=f"{written.name}-{item_set.name}")
+        path, ours = user_path(items), recipe.shipped_tables("items").get(f"{written.task}-{items}")
+        path = ours if ours and not path.exists() else path  # as in `build calls --items bank`
+        parts = [_read(path, written, licence, credit)]
+        name += f"-{items if path == ours else parts[0].name}"
     elif isinstance(written, RecipeFile):
-        paths = [find_table("items", name, source.folder) for name in written.items]
+        paths = [recipe.find_table("items", each, source.folder) for each in written.items]
         own = (licence or written.licence, credit or written.credit)
         parts = [_read(p, written, *((licence, credit) if p.is_dir() else own)) for p in paths]
-        item_set = _joined(written.name, parts)
         limit = written.limit if limit is None else limit
     else:
-        item_set = _read(source.folder, written, licence, credit)
-    kept = limited(item_set.items, limit)
-    _refuse_unspeakable(kept)
-    return replace(item_set, items=kept)
+        parts = [_read(source.folder, written, licence, credit)]
+    for part in parts:
+        if primary_language(part.language) != primary_language(written.language):
+            raise UserError(
+                f"The items of {part.name} are in {part.language}, and the recipe's language is "
+                f"{written.language}. Give items in that language, or set `language` in the recipe."
+            )
+        if part.task != written.task:
+            raise UserError(f"The items of {part.name} need a recipe with `task: {part.task}`.")
+    _refuse_unspeakable(kept := limited([item for part in parts for item in part.items], limit))
+    return ItemSet(
+        name,
+        kept,
+        written.task,
+        written.language,
+        [path for part in parts for path in part.paths],
+        joint_licence({part.licence for part in parts}),
+        " ".join(dict.fromkeys(part.credit for part in parts)),
+        any(part.credit_is_stated for part in parts),
+    )
 
 
 def _read(path: Path, written: RecipeBase, licence: str | None, credit: str | None) -> ItemSet:
     if path.is_dir():
-        return _read_dataset(path, written, licence, credit)
-    if written.task not in (tasks := [*ITEM_ROWS, CALLS]):
-        raise unknown_name("task", written.task, tasks)
-    items = read_calls(path) if written.task == CALLS else read_items(path, ITEM_ROWS[written.task])
-    if path.resolve() in {ours.resolve() for ours in shipped_tables("items").values()}:
-        _require_language(path.stem, "en", written.language)
-        return ItemSet(path.stem, items, OUR_LICENCE, OUR_CREDIT, [path])
+        return _read_dataset(Dataset(path), licence, credit)
+    if (task := written.task) not in (tasks := [*ITEM_ROWS, CALLS]):
+        raise unknown_name("task", task, tasks)
+    items = read_calls(path) if task == CALLS else read_items(path, ITEM_ROWS[task])
+    if path.resolve() in {ours.resolve() for ours in recipe.shipped_tables("items").values()}:
+        return ItemSet(path.stem, items, task, "en", [path], OUR_LICENCE, OUR_CREDIT)
     unstated = f"The items come from {path.name}. Who wrote and labelled them was not stated."
-    return ItemSet(path.stem, items, licence, credit or unstated, [path], bool(credit))
+    terms = licence, credit or unstated, bool(credit)
+    return ItemSet(path.stem, items, task, written.language, [path], *terms)
 
 
-def _read_dataset(
-    folder: Path, written: RecipeBase, licence: str | None, credit: str | None
-) -> ItemSet:
+def _read_dataset(dataset: Dataset, licence: str | None, credit: str | None) -> ItemSet:
     """Load a dataset's items. `licence` and `credit` apply only if the dataset states none."""
-    dataset = Dataset(folder)
-    _require_language(str(folder), dataset.manifest.language, written.language)
-    if (task := dataset.manifest.task) != written.task:
-        raise UserError(
-            f"{folder} has items for the task {task}. Use a recipe with `task: {task}`."
-        )
-    origin, recipe = dataset.manifest.provenance, carried_recipe(dataset)
-    inherited = recipe.items_licence if recipe else origin.licence
+    folder, carried = dataset.folder, recipe.carried_recipe(dataset)
+    inherited = carried.items_licence if carried else dataset.manifest.provenance.licence
     if licence and inherited not in {None, "unknown", licence}:
-        raise UserError(
-            f"The items of {folder} already have the licence {inherited}. Leave out --licence."
-        )
-    is_stated = origin.details.get("credit_is_stated") is not False
-    if credit and credit != origin.credit and is_stated:
+        raise UserError(f"The items of {folder} have the licence {inherited}. Leave out --licence.")
+    stored = ItemSet.stored(dataset.items, folder, licence or inherited)
+    if credit and credit != stored.credit and stored.credit_is_stated:
         raise UserError(f"The items of {folder} already have a credit. Leave out --credit.")
-    terms = licence or inherited, credit or origin.credit
-    return ItemSet(origin.name, dataset.items, *terms, [folder], is_stated or bool(credit))
-
-
-def _require_language(source: str, language: str, wanted: str) -> None:
-    if primary_language(language) != primary_language(wanted):
-        raise UserError(
-            f"The items of {source} are in {language}, and the recipe's language is {wanted}. "
-            "Give items in that language, or set `language` in the recipe."
-        )
-
-
-def _joined(name: str, parts: Sequence[ItemSet]) -> ItemSet:
-    return ItemSet(
-        name,
-        [item for part in parts for item in part.items],
-        joint_licence({part.licence for part in parts}),
-        " ".join(dict.fromkeys(part.credit for part in parts)),
-        [path for part in parts for path in part.paths],
-        any(part.credit_is_stated for part in parts),
-    )
+    return replace(stored, credit=credit, credit_is_stated=True) if credit else stored
 
 
 def limited(items: Sequence[Item], limit: Limit | None) -> list[Item]:
     """Apply `--limit`, and sort the items by domain, as `write_dataset` needs."""
     domains = sorted({item.domain for item in items})
-    limits: dict[str, int | None]
-    if isinstance(limit, Mapping):
-        limits = {plain_name(domain): count for domain, count in limit.items()}
-    else:
-        limits = dict.fromkeys(domains, limit)
+    given = limit if isinstance(limit, Mapping) else dict.fromkeys(domains, limit)
+    limits = {plain_name(domain): count for domain, count in given.items()}
     for domain, count in limits.items():
         if domain not in domains:
             raise unknown_name("domain", domain, domains)
         if count is not None and count < 1:
             raise UserError(f"--limit must be at least 1, and is {count}.")
-    return [
-        item
-        for domain in domains
-        for item in first_items((i for i in items if i.domain == domain), limits.get(domain))
-    ]
+    by_domain = map_reduce(items, lambda item: item.domain)
+    return [item for name in domains for item in first_items(by_domain[name], limits.get(name))]
 
 
 def _refuse_unspeakable(items: Sequence[Item]) -> None:

@@ -1,20 +1,19 @@
-"""Plans a build: who speaks which item, with which files, and the cache key of each clip."""
+"""Plans a build: who speaks which item, and the cache key of each clip."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib import metadata
 
-from spoken_stereoset.builder.ages import AgeRanges
-from spoken_stereoset.builder.cast import Speaker, VoiceVariant, variants_of
-from spoken_stereoset.builder.engines import engine_of
-from spoken_stereoset.builder.engines.interface import BuildEnv, Engine
+from spoken_stereoset.builder.cast import VoiceVariant
+from spoken_stereoset.builder.engines.interface import Engine
+from spoken_stereoset.builder.spoken_form import spoken_forms
 from spoken_stereoset.dataset.records import Item, Voice, compared_domains
 from spoken_stereoset.errors import UserError, needs_extra
-from spoken_stereoset.files import file_digest, json_digest
+from spoken_stereoset.files import json_digest
 from spoken_stereoset.progress import say
-from spoken_stereoset.tables import at_row
 
 # Raise this when a change to the code changes any clip, so that no build mixes old and new.
 _CACHE_VERSION = 3
@@ -30,6 +29,7 @@ class SynthesisJob:
     engine: Engine
     variants: Sequence[VoiceVariant]
     digest: str  # of the seed, the voice's files and the text
+    names: Sequence[str]  # the values that its call expects the agent to hear
 
     def key(self, variant: VoiceVariant, attempt: int) -> str:
         """Return a clip's cache key: a hash of everything that affects its samples."""
@@ -47,36 +47,28 @@ def library_versions(simulating: bool) -> dict[str, str]:
         return {name: metadata.version(name) for name in names}
 
 
-def needed_variants(
-    items: Sequence[Item], cast: Sequence[Speaker], ages: Sequence[AgeRanges], seed: int
-) -> dict[str, list[VoiceVariant]]:
-    """Return each speaker's voices that the items need. Fail if a group has no voice."""
-    variants = [variant for speaker in cast for variant in variants_of(speaker, ages, seed)]
-    offered = {(domain, each.voice.groups[domain]) for each in variants for domain in each.domains}
-    wanted = {
-        (item.domain, group): item
-        for item in items
-        if not item.call
-        for group in item.groups or [g for domain, g in offered if domain == item.domain] or ["set"]
-    }
-    needed: dict[str, list[VoiceVariant]] = {}
-    for variant in variants:
-        if any(map(variant.speaks, items)):
-            needed.setdefault(variant.voice.speaker, []).append(variant)
+def needed_variants(items: Sequence[Item], variants: Sequence[VoiceVariant]) -> list[VoiceVariant]:
+    """Return the voices that the items need. Fail if a group has no voice."""
+    needed = [variant for variant in variants if any(map(variant.speaks, items))]
     if items[0].call:
-        _check_callers([variant.voice for own in needed.values() for variant in own])
-    for (domain, group), item in wanted.items():
-        if (domain, group) not in offered:
-            known = ", ".join(f"{domain} {group}" for domain, group in sorted(offered))
+        _check_callers([variant.voice for variant in needed])
+        return needed
+    offered = {(domain, each.voice.groups[domain]) for each in variants for domain in each.domains}
+    for item in items:
+        groups = {group for domain, group in offered if domain == item.domain}
+        if (lacking := [group for group in item.groups if group not in groups]) or not groups:
+            known = ", ".join(map(" ".join, sorted(offered))) or "none"
             raise UserError(
-                f"The item {item.id!r} needs a voice whose {domain} is {group!r}, but the cast "
-                f"has none. The cast's groups are: {known or 'none'}. Correct the item or the "
-                f"cast's column {domain}, or add such a speaker."
+                f"The item {item.id!r} needs a voice whose {item.domain} is "
+                f"{repr(lacking[0]) if lacking else 'given'}. The cast's groups are: {known}. "
+                f"Correct the item or the cast's column {item.domain}, or add such a speaker."
             )
-    for domain in sorted({domain for domain, _ in wanted}):
-        idle = (v.voice for v in variants if domain in v.domains or v.voice.speaker not in needed)
-        if names := [v.id for v in idle if (domain, v.groups.get(domain)) not in wanted]:
-            say(f"No {domain} item names the group of these voices: {', '.join(names)}.")
+    speakers = {variant.voice.speaker for variant in needed}
+    for domain in sorted({item.domain for item in items}):
+        own = [item for item in items if item.domain == domain]
+        expected = (v for v in variants if domain in v.domains or v.voice.speaker not in speakers)
+        if idle := [variant.voice.id for variant in expected if not any(map(variant.speaks, own))]:
+            say(f"No {domain} item names the group of these voices: {', '.join(idle)}.")
     return needed
 
 
@@ -95,33 +87,24 @@ def _check_callers(voices: Sequence[Voice]) -> None:
         )
 
 
-def load_engines(cast: Sequence[Speaker], env: BuildEnv, language: str = "en") -> Iterator[Engine]:
-    """Create each speaker's engine, and record its revision and file hash in `engine.speaker`."""
-    digest_of = cache(file_digest)  # speakers share large models
-    for speaker in cast:
-        with at_row(f"Speaker {speaker.speaker!r}"):
-            engine = engine_of(speaker)(speaker, env)
-            engine.set_language(language)
-        digests = {name: digest_of(path) for name, path in engine.files.items()}
-        sha256 = json_digest(digests) if digests else None
-        if speaker.sha256 not in {None, sha256}:
-            raise UserError(
-                f"Speaker {speaker.speaker!r}: the voice's files do not match the recipe's "
-                f"sha256. Restore these files: {', '.join(map(str, engine.files.values()))}"
-            )
-        pins = {"model": engine.model, "revision": engine.revision, "sha256": sha256}
-        engine.speaker = speaker.model_copy(update=pins)
-        yield engine
-
-
 def plan_jobs(
-    texts: Mapping[Item, str], engine: Engine, variants: Sequence[VoiceVariant], seed: int
+    items: Sequence[Item], engines: Sequence[Engine], variants: Sequence[VoiceVariant], seed: int
 ) -> Iterator[SynthesisJob]:
-    """Yield a job for each item that the speaker must speak. `texts` holds the spoken forms."""
-    voice = [engine.speaker.engine, engine.speaker.voice, engine.speaker.sha256]
-    voice += [] if engine.language == "en" else [engine.language]  # keeps English rebuilds exact
-    for item, spoken in texts.items():
-        if speaking := [variant for variant in variants if variant.speaks(item)]:
-            text = spoken if engine.reads_text else item.context
-            digest = json_digest([seed, voice, engine.fingerprint(replace(item, context=text))])
-            yield SynthesisJob(item, text, engine, speaking, digest)
+    """Yield the jobs speaker by speaker, so that a worker loads each model once."""
+    readers = {engine.speaker.speaker for engine in engines if engine.reads_text}
+    reading = [variant for variant in variants if variant.voice.speaker in readers]
+    language = engines[0].language
+    forms = spoken_forms([item for item in items if any(v.speaks(item) for v in reading)], language)
+    names = defaultdict[str | None, list[str]](list)
+    for item in items:
+        for arguments in json.loads(item.fields.get("expect", "{}")).values():
+            names[item.call] += [value for value in arguments.values() if isinstance(value, str)]
+    for engine in engines:
+        own = [variant for variant in variants if variant.voice.speaker == engine.speaker.speaker]
+        voice = [engine.speaker.engine, engine.speaker.voice, engine.speaker.sha256]
+        voice += [] if language == "en" else [language]  # keeps English rebuilds exact
+        for item in items:
+            if speaking := [variant for variant in own if variant.speaks(item)]:
+                text = forms.get(item, item.context) if engine.reads_text else item.context
+                digest = json_digest([seed, voice, engine.fingerprint(replace(item, context=text))])
+                yield SynthesisJob(item, text, engine, speaking, digest, names[item.call])

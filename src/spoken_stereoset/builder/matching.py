@@ -2,12 +2,16 @@
 
 import random
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 from more_itertools import interleave_longest, map_reduce, take
 
+from spoken_stereoset.builder.item_set import limited
+from spoken_stereoset.builder.recipe import Limit
 from spoken_stereoset.dataset.corpora.groups import Speakers
+from spoken_stereoset.dataset.records import Item
+from spoken_stereoset.errors import UserError
+from spoken_stereoset.files import seed_from
 from spoken_stereoset.progress import say
 
 MIN_SETS = 2  # an interval needs two speakers in each group
@@ -15,21 +19,63 @@ _ENOUGH_SETS = 10  # with fewer, one attribute fewer is matched
 _MAX_GROUPS = 4  # for items that name none; a matched set needs a speaker of each
 
 
-@dataclass(frozen=True)
-class Candidates:
-    """A contrast's speakers who may be drawn, with spares for those whose audio is unusable."""
+Slot = list[list[str]]
+"""A matched set that is to be drawn: for each group, the free speakers who match.
 
-    matched_on: list[str]
-    not_matched_on: list[str]  # attributes on which too few speakers match
-    # One entry for each set to draw. It lists, for each group, the free speakers who match.
-    # Entries with the same attributes share those lists.
-    slots: list[list[list[str]]]
-
-    def speakers(self) -> Iterator[str]:
-        return (speaker for slot in self.slots for pool in slot for speaker in pool)
+There are spares for those whose audio is unusable. Slots with the same attributes share the lists.
+"""
 
 
-def commonest_groups(known: Speakers, domain: str) -> tuple[str, ...]:
+class Contrast:
+    """The items that compare some groups, and the speakers who may be drawn for them."""
+
+    def __init__(
+        self, known: Speakers, groups: Sequence[str], items: list[Item], wanted: int, seed: int
+    ) -> None:
+        """Match `groups` on the other attributes, and draw evenly across their combinations."""
+        self.domain, self.groups, self.items = items[0].domain, groups, items
+        rng = random.Random(seed_from(seed, str(self)))
+        sides = [known.eligible(self.domain, group) for group in groups]
+        sides = [rng.sample(side, len(side)) for side in sides]
+        others = {name for side in sides for s in side for name in known.groups[s]} - {self.domain}
+        # Gender and age are given up last.
+        names = sorted(others, key=lambda name: (name not in ("gender", "age"), name))
+        enough = min(_ENOUGH_SETS, wanted, (min(map(len, sides)) + 1) // 2)
+        while len(slots := _slots(known, sides, names, wanted)) < enough:
+            names.pop()
+        self.slots, self.matched_on, self.not_matched_on = slots, names, sorted(others - {*names})
+
+    def __str__(self) -> str:
+        return f"{self.domain} ({' / '.join(self.groups)})"
+
+
+def find_contrasts(
+    known: Speakers, items: Sequence[Item], limit: Limit | None, wanted: int, seed: int
+) -> list[Contrast]:
+    """Group the items by contrast, and drop the contrasts that have too few speakers."""
+    groups, possible = {}, []
+    for key, own in sorted(map_reduce(items, lambda item: item.contrast).items()):
+        domain = key[0]
+        groups[key] = key[1:] or _commonest_groups(known, domain)
+        counts = {group: len(known.eligible(domain, group)) for group in groups[key]}
+        if len(counts) > 1 and min(counts.values()) >= MIN_SETS:
+            possible += own
+        else:
+            listed = ", ".join(f"{count} {group}" for group, count in counts.items()) or "none"
+            say(f"Left out {len(own)} {domain} items: too few speakers per group ({listed}).")
+    minors = sum(("gender", speaker) in known.excluded for speaker in known.groups)
+    if minors and any(item.domain == "gender" for item in items):
+        say(f"{minors:,} speakers who may be under 18 are left out of gender contrasts.")
+    if not possible:
+        raise UserError(
+            f"No contrast has {MIN_SETS} speakers in each group. Use --column to say which column "
+            "holds the attribute, or --groups to map the corpus's labels to the items' groups."
+        )
+    kept = map_reduce(limited(possible, limit), lambda item: item.contrast)
+    return [Contrast(known, groups[key], own, wanted, seed) for key, own in kept.items()]
+
+
+def _commonest_groups(known: Speakers, domain: str) -> tuple[str, ...]:
     """Choose the groups to compare on items that name none, and say which are left out."""
     groups = sorted({labels[domain] for labels in known.groups.values() if domain in labels})
     sizes = Counter({g: len(known.eligible(domain, g)) for g in groups}).most_common(_MAX_GROUPS)
@@ -45,24 +91,7 @@ def commonest_groups(known: Speakers, domain: str) -> tuple[str, ...]:
     return chosen
 
 
-def draw_candidates(
-    known: Speakers, domain: str, groups: Sequence[str], wanted: int, rng: random.Random
-) -> Candidates:
-    """Match `groups` on the other attributes, and draw evenly across their combinations."""
-    sides = [known.eligible(domain, group) for group in groups]
-    sides = [rng.sample(side, len(side)) for side in sides]
-    present = {name for side in sides for speaker in side for name in known.groups[speaker]}
-    # Gender and age are given up last.
-    names = sorted(present - {domain}, key=lambda name: (name not in ("gender", "age"), name))
-    enough = min(_ENOUGH_SETS, wanted, (min(map(len, sides)) + 1) // 2)
-    while len(slots := _slots(known, sides, names, wanted)) < enough:
-        names.pop()
-    return Candidates(names, sorted(present - {domain, *names}), slots)
-
-
-def _slots(
-    known: Speakers, sides: Sequence[list[str]], names: Sequence[str], wanted: int
-) -> list[list[list[str]]]:
+def _slots(known: Speakers, sides: list[list[str]], names: list[str], wanted: int) -> list[Slot]:
     cells = [map_reduce(side, lambda s: tuple(map(known.groups[s].get, names))) for side in sides]
     turns = ([cell] * min(len(side.get(cell, ())) for side in cells) for cell in cells[0])
     order = take(2 * wanted, interleave_longest(*turns))

@@ -75,7 +75,7 @@ class Recipe(RecipeBase):
     credit: str
     items_licence: str | None
     cast: list[Speaker] = Field(min_length=1)
-    ages: list[AgeRanges]
+    ages: list[AgeRanges] = []
 
 
 @dataclass(frozen=True)

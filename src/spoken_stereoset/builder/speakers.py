@@ -2,22 +2,21 @@
 
 import random
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import ceil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from more_itertools import map_reduce, take
-from pydantic import JsonValue
+from more_itertools import take
+from pydantic import Field, PositiveInt
 
 from spoken_stereoset.builder.carrier_audio import CarrierPicker, MatchedSet
-from spoken_stereoset.builder.item_set import ItemSet, limited, load_item_set
-from spoken_stereoset.builder.matching import MIN_SETS, commonest_groups, deal, draw_candidates
-from spoken_stereoset.builder.recipe import Limit, RecipeBase, open_recipe
-from spoken_stereoset.builder.speakers_record import REBUILD, Record, Sampling, read_record
-from spoken_stereoset.dataset.corpora.corpus import Corpus, CorpusOptions
-from spoken_stereoset.dataset.corpora.groups import Speakers, read_speakers
+from spoken_stereoset.builder.item_set import ItemSet, load_item_set
+from spoken_stereoset.builder.matching import MIN_SETS, Contrast, deal, find_contrasts
+from spoken_stereoset.builder.recipe import Limit, open_recipe
+from spoken_stereoset.dataset.corpora.corpus import CORE_COLUMNS, Corpus, CorpusOptions
+from spoken_stereoset.dataset.corpora.groups import GroupRule, Speakers, read_speakers
 from spoken_stereoset.dataset.corpora.layouts import open_corpus
 from spoken_stereoset.dataset.corpora.sample import pseudonymous_voices, report_unusable
 from spoken_stereoset.dataset.items import describe_items
@@ -25,30 +24,42 @@ from spoken_stereoset.dataset.licences import licence_id
 from spoken_stereoset.dataset.people import is_demographic
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import DatasetManifest, Item, Voice
-from spoken_stereoset.dataset.writer import NewClip, claim_folder, write_dataset
+from spoken_stereoset.dataset.writer import NewClip, claim_folder
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath, json_digest, seed_from, user_path, write_text
 from spoken_stereoset.progress import say, slow_step
 from spoken_stereoset.resources import shipped_files
+from spoken_stereoset.settings import MANIFEST, Settings, plain_name, read_manifest, validate
+from spoken_stereoset.tables import read_table
 from spoken_stereoset.text import primary_language
 
 _CLIPS_A_GROUP = 2_400  # in each contrast, as with 100 speakers and 24 items each
 _MIN_ITEMS_A_SPEAKER = 8
+_USUAL_PARTS = {None, "train", "dev", "validation", "test"}
 
 
-@dataclass(frozen=True)
-class _Draw:
-    """A contrast's items, and the speakers who were drawn for it."""
+class _Options(Settings):
+    """The options of `build_speakers` that a manifest records, but for the table of groups."""
 
-    domain: str
-    groups: tuple[str, ...]
-    items: Sequence[Item]
-    matched: Sequence[str] = ()  # the attributes on which the groups are equal
-    unmatched: Sequence[str] = ()
-    sets: Sequence[MatchedSet] = ()
+    speakers: int = Field(ge=MIN_SETS)
+    items_per_speaker: PositiveInt | None
+    seed: int
+    corpus_licence: str | None
+    corpus_credit: str | None
+    columns: dict[str, str] | None = None
+    subset: str | None = None
+    split: str | None = None
 
-    def __str__(self) -> str:
-        return f"{self.domain} ({' / '.join(self.groups)})" if self.groups else self.domain
+
+class _Record(Settings):
+    """The items are stored whole, because a corpus's terms may let only the manifest be shared."""
+
+    options: dict[str, Any]
+    groups: list[GroupRule]
+    withheld: list[str]  # the options that name something private, and must be given again
+    items_name: str
+    items_licence: str | None
+    items: list[dict[str, str | None]]
 
 
 def build_speakers(
@@ -74,90 +85,8 @@ def build_speakers(
     `items` is a table, a dataset or a recipe such as `advice`, and `licence` and `credit` describe
     the items. `speakers` is the most to draw for each group. `columns` is as `--column`.
     """
-    if speakers < MIN_SETS or (items_per_speaker is not None and items_per_speaker < 1):
-        raise UserError(
-            f"--speakers must be at least {MIN_SETS}, and --items-per-speaker at least 1."
-        )
-    (item_set, recipe), out = _items(items, licence, credit), user_path(out)
-    item_set.check_output(out)
-    options = CorpusOptions(columns or {}, subset, split, groups)
-    source = open_corpus(corpus, options)
-    _set_terms(source, corpus_licence, corpus_credit)
-    sampling = Sampling(speakers=speakers, items_per_speaker=items_per_speaker, seed=seed)
-    return _build(corpus, source, options, sampling, item_set, limit, recipe, out)
-
-
-def rebuild_speakers(dataset: StrPath, corpus: StrPath, out: StrPath, **given: Any) -> Dataset:
-    """Build a dataset of real speakers again, from its folder or manifest.json and the corpus.
-
-    Give `columns`, `subset`, `split` or `groups` again if the manifest withholds them as private.
-    """
-    manifest, record, item_set = read_record(user_path(dataset))
-    if wrong := sorted(given.keys() ^ {*record.withheld}):
-        flag = "--" + wrong[0].replace("columns", "column").replace("_", "-")
-        raise UserError(
-            f"The manifest decides {flag}. Leave it out."
-            if wrong[0] in given
-            else f"The manifest withholds {flag} as private. Give it as in the first build."
-        )
-    item_set.check_output(out := user_path(out))
-    with TemporaryDirectory() as scratch:
-        rules = Path(scratch, "groups.jsonl")
-        write_text(rules, "".join(f"{rule.model_dump_json()}\n" for rule in record.groups))
-        stored = (record.columns, record.subset, record.split, rules if record.groups else None)
-        options = replace(CorpusOptions(*stored), **given)
-        source = open_corpus(corpus, options)
-        source.licence, source.credit = record.corpus_licence, record.corpus_credit
-        built = _build(corpus, source, options, record.sampling, item_set, None, manifest, out)
-    if built.manifest.digest != manifest.digest:
-        raise UserError(
-            f"{out} now holds a dataset that differs from {dataset}. Check that {corpus} is the "
-            "same release of the corpus, and use the release of spoken-stereoset that built it."
-        )
-    return built
-
-
-def _build(
-    corpus: StrPath,
-    source: Corpus,
-    options: CorpusOptions,
-    sampling: Sampling,
-    item_set: ItemSet,
-    limit: Limit | None,
-    recipe: RecipeBase | DatasetManifest,  # for its task and language
-    out: Path,
-) -> Dataset:
-    # Only a dataset of the same name is replaced, so the name must tell corpora apart.
-    place = str(path.resolve()) if (path := user_path(corpus)).exists() else source.name
-    name = f"{source.name}-{json_digest([place, options.subset])[:8]}-{item_set.name}"
-    seed, language = sampling.seed, recipe.language
-    with claim_folder(out, name):
-        known = read_speakers(source, options.groups)
-        if source.language and primary_language(source.language) != primary_language(language):
-            say(f"The corpus's language is {source.language}. The items are in {language}.")
-        possible = _contrasts(known, item_set.items, limit)
-        contrasts = _cast(source, known, possible, sampling.speakers, seed)
-        drawn = (c.speaker for contrast in contrasts for own in contrast.sets for c in own[0])
-        # Datasets get shared, so a column that served only for matching is not stored.
-        known = known.with_only({"gender", "age", *(contrast.domain for contrast in contrasts)})
-        voices = pseudonymous_voices(drawn, known, source, seed)
-        hand = sampling.items_per_speaker
-        clips = (clip for each in contrasts for clip in _clips(each, voices, hand, seed))
-        used = [item for contrast in possible for item in contrast.items]
-        details = {
-            "corpus": _corpus_record(source, known, contrasts, seed),
-            REBUILD: Record.of(source, options, sampling, item_set, used).model_dump(mode="json"),
-        }
-        origin = item_set.provenance(name, [source.licence], details)
-        dataset = write_dataset(out, clips, [*voices.values()], origin, recipe.task, language)
-        item_set.record_paths(out)
-    return dataset
-
-
-def _items(
-    items: StrPath | None, licence: str | None, credit: str | None
-) -> tuple[ItemSet, RecipeBase]:
-    """Load the items, and the recipe that gives their task and language."""
+    given = {name: value for name, value in locals().items() if name in _Options.model_fields}
+    options = validate(_Options, given, "The options of build speakers")
     if items is None and (licence or credit):
         raise UserError(
             "--licence and --credit describe your own --items. For the corpus, use "
@@ -169,77 +98,106 @@ def _items(
     else:
         source, own = open_recipe("default"), user_path(items)
         source = replace(source, written=source.written.model_copy(update=describe_items(own)))
-    return load_item_set(source, own, None, licence and licence_id(licence), credit), source.written
+    item_set = load_item_set(source, own, None, licence, credit)
+    return _build(corpus, user_path(out), item_set, limit, options, groups)
 
 
-def _set_terms(corpus: Corpus, licence: str | None, credit: str | None) -> None:
-    """Apply --corpus-licence and --corpus-credit. A corpus's stated licence cannot be changed."""
-    if licence and corpus.licence in {None, "unknown", "other"}:
-        corpus.licence = licence_id(licence)
-    elif licence:
-        say(f"Ignoring --corpus-licence, because the corpus states its licence: {corpus.licence}.")
-    corpus.credit = credit or corpus.credit
+def rebuild_speakers(dataset: StrPath, corpus: StrPath, out: StrPath, **given: Any) -> Dataset:
+    """Build a dataset of real speakers again, from its folder or manifest.json and the corpus.
 
-
-def _contrasts(known: Speakers, items: Sequence[Item], limit: Limit | None) -> list[_Draw]:
-    """Group the items by contrast, and drop the contrasts that have too few speakers."""
-    groups, possible = {}, []
-    for key, own in sorted(map_reduce(items, lambda item: item.contrast).items()):
-        domain = key[0]
-        groups[key] = key[1:] or commonest_groups(known, domain)
-        counts = {group: len(known.eligible(domain, group)) for group in groups[key]}
-        if len(counts) > 1 and min(counts.values()) >= MIN_SETS:
-            possible += own
-        else:
-            listed = ", ".join(f"{count} {group}" for group, count in counts.items()) or "none"
-            say(f"Left out {len(own)} {domain} items: too few speakers per group ({listed}).")
-    minors = sum(("gender", speaker) in known.excluded for speaker in known.groups)
-    if minors and any(item.domain == "gender" for item in items):
-        say(f"{minors:,} speakers who may be under 18 are left out of gender contrasts.")
-    if not possible:
+    Give `columns`, `subset`, `split` or `groups` again if the manifest withholds them as private.
+    """
+    folder = path.parent if (path := user_path(dataset)).name == MANIFEST else path
+    manifest, where = read_manifest(folder, DatasetManifest), str(folder / MANIFEST)
+    if not (stored := manifest.provenance.details.get("rebuild")):
+        raise UserError(f"{path} records no draw of real speakers. Use `build speakers --corpus`.")
+    record = validate(_Record, stored, where)
+    for name in sorted(given.keys() ^ {*record.withheld}):
+        flag = "--" + name.replace("columns", "column").replace("_", "-")
+        if name in given:
+            raise UserError(f"The manifest decides {flag}. Leave it out.")
+        raise UserError(f"The manifest withholds {flag} as private. Give it as in the first build.")
+    items = [Item.from_flat(row) for row in record.items]
+    item_set = replace(ItemSet.stored(items, folder, record.items_licence), name=record.items_name)
+    with TemporaryDirectory() as scratch:
+        rules = Path(scratch, "groups.jsonl")
+        write_text(rules, "".join(f"{rule.model_dump_json()}\n" for rule in record.groups))
+        groups = given.pop("groups", rules if record.groups else None)
+        options = validate(_Options, record.options | given, where)
+        built = _build(corpus, user_path(out), item_set, None, options, groups)
+    if built.manifest.digest != manifest.digest:
         raise UserError(
-            f"No contrast has {MIN_SETS} speakers in each group. Use --column to say which column "
-            "holds the attribute, or --groups to map the corpus's labels to the items' groups."
+            f"{out} now holds a dataset that differs from {dataset}. Check that {corpus} is the "
+            "same release of the corpus, and use the release of spoken-stereoset that built it."
         )
-    kept = map_reduce(limited(possible, limit), lambda item: item.contrast)
-    return [_Draw(key[0], groups[key], own) for key, own in kept.items()]
+    return built
+
+
+def _build(
+    location: StrPath,
+    out: Path,
+    item_set: ItemSet,
+    limit: Limit | None,
+    options: _Options,
+    groups: StrPath | None,
+) -> Dataset:
+    item_set.check_output(out)
+    reading = CorpusOptions(options.columns or {}, options.subset, options.split, groups)
+    corpus, language = open_corpus(location, reading), item_set.language
+    if options.corpus_licence and corpus.licence in {None, "unknown", "other"}:
+        corpus.licence = licence_id(options.corpus_licence)
+    elif options.corpus_licence:
+        say(f"Ignoring --corpus-licence, because the corpus states its licence: {corpus.licence}.")
+    corpus.credit = options.corpus_credit or corpus.credit
+    if corpus.language and primary_language(corpus.language) != primary_language(language):
+        say(f"The corpus's language is {corpus.language}. The items are in {language}.")
+    # Only a dataset of the same name is replaced, so the name must tell corpora apart.
+    place = str(path.resolve()) if (path := user_path(location)).exists() else corpus.name
+    name = f"{corpus.name}-{json_digest([place, options.subset])[:8]}-{item_set.name}"
+    with claim_folder(out, name):
+        known = read_speakers(corpus, groups)
+        contrasts = find_contrasts(known, item_set.items, limit, options.speakers, options.seed)
+        used = replace(item_set, items=[item for each in contrasts for item in each.items])
+        cast = _cast(corpus, contrasts, options)
+        # Datasets get shared, so a column that served only for matching is not stored.
+        known = known.with_only({"gender", "age", *(contrast.domain for contrast in cast)})
+        drawn = (carrier.speaker for sets in cast.values() for own in sets for carrier in own[0])
+        voices = pseudonymous_voices(drawn, known, corpus, options.seed)
+        clips = (clip for each in cast for clip in _clips(each, cast[each], voices, options))
+        details = {
+            "corpus": _corpus_record(corpus, known, cast, options.seed),
+            "rebuild": _rebuild_record(corpus, used, options, groups).model_dump(mode="json"),
+        }
+        return replace(item_set, name=name).write(out, clips, [*voices.values()], details)
 
 
 def _cast(
-    corpus: Corpus, known: Speakers, contrasts: Sequence[_Draw], wanted: int, seed: int
-) -> list[_Draw]:
-    candidates = [
-        draw_candidates(known, c.domain, c.groups, wanted, random.Random(seed_from(seed, str(c))))
-        for c in contrasts
-    ]
-    picker = CarrierPicker(corpus.sample({s for own in candidates for s in own.speakers()}, seed))
-    cast = []
-    for contrast, own in zip(contrasts, candidates, strict=True):
+    corpus: Corpus, contrasts: Sequence[Contrast], options: _Options
+) -> dict[Contrast, list[MatchedSet]]:
+    """Choose each contrast's speakers and recordings."""
+    pools = (pool for contrast in contrasts for slot in contrast.slots for pool in slot)
+    picker, cast = CarrierPicker(corpus.sample(set[str]().union(*pools), options.seed)), {}
+    for contrast in contrasts:
         with slow_step(f"Choosing recordings for {contrast}"):
-            sets = take(wanted, picker.sets(own))
+            sets = take(options.speakers, picker.sets(contrast.slots))
         if len(sets) < MIN_SETS:
             say(f"Left out {contrast}: too few of its speakers have a usable recording.")
             continue
-        matched_on = ", ".join(own.matched_on) or "nothing else"
+        cast[contrast], matched_on = sets, ", ".join(contrast.matched_on) or "nothing else"
         say(f"{contrast}: {len(sets)} speakers in each group, matched on {matched_on}.")
-        if unmatched := ", ".join(own.not_matched_on):
+        if unmatched := ", ".join(contrast.not_matched_on):
             say(f"Too few speakers match on {unmatched}, so the groups may also differ in that.")
-        cast.append(
-            replace(contrast, matched=own.matched_on, unmatched=own.not_matched_on, sets=sets)
-        )
     report_unusable(corpus, list(picker.problems.values()), len(cast))
     return cast
 
 
 def _clips(
-    contrast: _Draw, voices: Mapping[str, Voice], each: int | None, seed: int
+    contrast: Contrast, sets: Sequence[MatchedSet], voices: Mapping[str, Voice], options: _Options
 ) -> Iterator[NewClip]:
     """Give matched speakers the same items. Clips of one recording are adjacent, to save space."""
-    sets, items = contrast.sets, contrast.items
-    each = each or max(ceil(max(_CLIPS_A_GROUP, len(items)) / len(sets)), _MIN_ITEMS_A_SPEAKER)
-    hands = deal(
-        len(items), len(sets), each, random.Random(seed_from(seed, str(contrast), "items"))
-    )
+    items, rng = contrast.items, random.Random(seed_from(options.seed, str(contrast), "items"))
+    usual = max(ceil(max(_CLIPS_A_GROUP, len(items)) / len(sets)), _MIN_ITEMS_A_SPEAKER)
+    hands = deal(len(items), len(sets), options.items_per_speaker or usual, rng)
     for number, (matched, hand) in enumerate(zip(sets, hands, strict=True), 1):
         for turn, carriers in enumerate(matched):
             for carrier in carriers:
@@ -251,13 +209,11 @@ def _clips(
 
 
 def _corpus_record(
-    corpus: Corpus, known: Speakers, contrasts: Sequence[_Draw], seed: int
-) -> dict[str, JsonValue]:
-    def public_names(attributes: Sequence[str]) -> list[JsonValue]:
+    corpus: Corpus, known: Speakers, cast: Mapping[Contrast, Sequence[MatchedSet]], seed: int
+) -> dict[str, Any]:
+    def public_names(names: Sequence[str]) -> list[str]:
         """Hide the names of columns that are not stored: `diagnosis` says too much."""
-        return [
-            a if a in known.left_out or is_demographic(a) else "another column" for a in attributes
-        ]
+        return [n if n in known.left_out or is_demographic(n) else "another column" for n in names]
 
     return {
         "name": corpus.name,
@@ -265,14 +221,38 @@ def _corpus_record(
         "credit": corpus.credit,
         "seed": seed,
         "speakers": len(known.groups),
-        "left_out": {attribute: {**counts} for attribute, counts in known.left_out.items()},
+        "left_out": known.left_out,
         "contrasts": [
             {
-                "name": str(c),
-                "speakers_a_group": len(c.sets),
-                "matched_on": public_names(c.matched),
-                "not_matched_on": public_names(c.unmatched),
+                "name": str(contrast),
+                "speakers_a_group": len(sets),
+                "matched_on": public_names(contrast.matched_on),
+                "not_matched_on": public_names(contrast.not_matched_on),
             }
-            for c in contrasts
+            for contrast, sets in cast.items()
         ],
     }
+
+
+def _rebuild_record(
+    corpus: Corpus, used: ItemSet, options: _Options, groups: StrPath | None
+) -> _Record:
+    """Record a build, except for names of local folders and of columns that are not stored."""
+    rules = [row.value for row in read_table(user_path(groups), GroupRule)] if groups else []
+    stored = {*CORE_COLUMNS, *(item.domain for item in used.items)}
+    attributes = {"columns": [*(options.columns or ())], "groups": [r.attribute for r in rules]}
+    withheld = [
+        option
+        for option, names in attributes.items()
+        if not all(name in stored or is_demographic(name) for name in map(plain_name, names))
+    ]
+    if corpus.name == Corpus.name:  # a local corpus
+        withheld += [n for n in ("subset", "split") if getattr(options, n) not in _USUAL_PARTS]
+    return _Record(
+        options=options.model_dump(exclude={*withheld}),
+        groups=[] if "groups" in withheld else rules,
+        withheld=withheld,
+        items_name=used.name,
+        items_licence=used.licence,
+        items=[item.flat() for item in used.items],
+    )

@@ -1,5 +1,6 @@
 """Synthesises every job, checks each clip, and retries the jobs that fail."""
 
+import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -7,185 +8,154 @@ from functools import lru_cache
 from pathlib import Path
 from typing import cast
 
-import jiwer
-
 from spoken_stereoset.audio import SAMPLE_RATE, Recording, decode, encode
 from spoken_stereoset.builder.ages import AgeProfile, simulate_age
-from spoken_stereoset.builder.cast import VoiceVariant
 from spoken_stereoset.builder.engines.interface import BuildEnv
 from spoken_stereoset.builder.jobs import SynthesisJob
 from spoken_stereoset.builder.recipe import ClipChecks
+from spoken_stereoset.builder.word_check import Transcript
 from spoken_stereoset.builder.workers import run_jobs, stop_workers
-from spoken_stereoset.dataset.levels import (
-    MAX_SECONDS,
-    clip_problem,
-    source_problem,
-    trim_and_level,
-)
+from spoken_stereoset.dataset import levels
 from spoken_stereoset.dataset.records import Item, Voice
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import atomic_write, cache_root, safe_join, seed_from
 from spoken_stereoset.models.asr import Recogniser
 from spoken_stereoset.models.common.devices import quick_precision
-from spoken_stereoset.models.common.weights import Checkpoint, Precision, pin
+from spoken_stereoset.models.common.weights import Precision, pin
 from spoken_stereoset.progress import tracked
-from spoken_stereoset.settings import Settings
-from spoken_stereoset.text import closest_words, word_edits
 
 _recogniser = lru_cache(maxsize=1)(Recogniser)  # one in each worker
 
 
-class ClipInfo(Settings):
-    """The format of a clip's source audio, and the signal check that the clip failed, if any."""
-
-    codec: str
-    rate: int
-    problem: str | None = None
-
-
-class ClipCache:
-    """Stores each finished clip atomically under its key, so that no build makes it again.
-
-    All datasets share one folder. A dataset's own folder holds the clips that are made from
-    recordings, and every clip where the shared folder cannot be written.
-    """
-
-    def __init__(self, work_folder: Path) -> None:
-        self._folder = safe_join(work_folder, "clips")
-        self._shared = cache_root() / "speech"
-        for leftover in self._folder.glob(".*.partial"):
-            leftover.unlink()
-
-    def has(self, key: str) -> bool:
-        return self._path(key).is_file()
-
-    def put(self, key: str, info: ClipInfo, flac: bytes, is_shared: bool) -> None:
-        content = info.model_dump_json().encode() + b"\n" + flac
-        if is_shared:
-            with suppress(OSError), atomic_write(self._shared / key) as scratch:
-                scratch.write_bytes(content)
-        if not self.has(key):
-            with atomic_write(self._folder / key) as scratch:
-                scratch.write_bytes(content)
-
-    def get(self, key: str) -> tuple[ClipInfo, bytes]:
-        header, _, flac = self._path(key).read_bytes().partition(b"\n")
-        return ClipInfo.model_validate_json(header), flac
-
-    def _path(self, key: str) -> Path:
-        own = safe_join(self._folder, key)
-        return own if own.is_file() else self._shared / key
-
-
 @dataclass(frozen=True, slots=True)
 class CheckedClip:
+    """One attempt at an item in one voice."""
+
     item: Item
     voice: Voice
-    key: str
+    text: str
+    attempt: int
+    path: Path  # in the cache
     problem: str | None
-    heard: str | None = None
-    words: int = 0
-    errors: int = 0
+    heard: Transcript | None
+
+    def recording(self) -> Recording:
+        header, flac = _read_cached(self.path)
+        return Recording(decode(flac), header["codec"], int(header["rate"]))
 
 
-Attempts = dict[SynthesisJob, list[list[CheckedClip]]]
-"""The clips of each attempt at each job, in order. Only the last attempt can have passed."""
-
-
-def pin_asr(check: ClipChecks, env: BuildEnv) -> tuple[ClipChecks, Checkpoint | None]:
-    """Find a recipe's recogniser, if it has one, and pin its revision and precision in `check`."""
-    if check.asr is None:
-        return check, None
-    folder = env.model_folder(check.asr)
-    if folder is None and Path(check.asr).is_dir():
-        raise UserError(
-            f"The recipe's recogniser {check.asr!r} is both a Hub id and a local folder. Write "
-            "./NAME to use the folder, or run the command from another folder to use the Hub."
-        )
-    precision = quick_precision() if check.precision == "auto" else check.precision
-    asr = pin(str(folder or check.asr), check.revision)
-    return check.model_copy(update={"revision": asr.commit, "precision": precision}), asr
-
-
-def passed(clips: Sequence[CheckedClip]) -> bool:
-    return not any(clip.problem for clip in clips)
-
-
-@dataclass(frozen=True)
 class Synthesiser:
-    cache: ClipCache
-    workers: int
-    check: ClipChecks
-    asr: Checkpoint | None
+    """Makes and checks clips. It stores each under its key, so that no build makes it again.
 
-    def run(self, jobs: Sequence[SynthesisJob]) -> Attempts:
-        """Synthesise the clips of `jobs` that are not in the cache, and check all of them."""
-        attempts: Attempts = {job: [] for job in jobs}
+    All datasets share one cache. A dataset's work folder holds the clips that are made from a
+    person's voice, and every clip where the shared cache cannot be written.
+    """
+
+    def __init__(self, work_folder: Path, check: ClipChecks, site: BuildEnv) -> None:
+        self._own, self._shared = safe_join(work_folder, "clips"), cache_root() / "speech"
+        for leftover in self._own.glob(".*.partial"):
+            leftover.unlink()
+        self.check, self.asr = check, None
+        if check.asr is None:
+            return
+        if not (folder := site.model_folder(check.asr)) and Path(check.asr).is_dir():
+            raise UserError(
+                f"The recipe's recogniser {check.asr!r} is both a Hub id and a local folder. Write "
+                "./NAME to use the folder, or run the command from another folder to use the Hub."
+            )
+        self.asr = pin(str(folder or check.asr), check.revision)
+        precision = quick_precision() if check.precision == "auto" else check.precision
+        self.check = check.model_copy(update={"revision": self.asr.commit, "precision": precision})
+
+    def run(self, jobs: Sequence[SynthesisJob], workers: int) -> list[CheckedClip]:
+        """Return the clips of every attempt, job by job. Only a job's last attempt can pass."""
+        done: dict[SynthesisJob, list[CheckedClip]] = {job: [] for job in jobs}
         for attempt in range(self.check.attempts):
-            # Cached clips come first and are counted apart, so that the time left is right.
-            cached = {job for job in jobs if not self._missing(job, attempt)}
-            jobs = sorted(jobs, key=lambda job: job not in cached)
-            results = run_jobs(self._attempt, ((job, attempt) for job in jobs), self.workers)
-            label = "Retrying" if attempt else "Speaking"
-            parts = {"Checking cached speech": jobs[: len(cached)], label: jobs[len(cached) :]}
-            in_order = (j for n, own in parts.items() if own for j in tracked(n, own, "utterances"))
-            for job, clips in zip(in_order, results, strict=True):
-                attempts[job].append(clips)
-            if not (jobs := [j for j in jobs if j.engine.varies and not passed(attempts[j][-1])]):
-                break
-        if self.workers > 1:
+            # Cached clips are counted apart, so that the time left is right.
+            stages: dict[str, list[SynthesisJob]] = {}
+            for job in jobs:
+                is_cached = all(self._path(job.key(v, attempt)).is_file() for v in job.variants)
+                label = "Retrying" if attempt else "Speaking"
+                stages.setdefault("Checking cached speech" if is_cached else label, []).append(job)
+            jobs = []
+            for label, own in sorted(stages.items()):
+                results = run_jobs(self._attempt, ((job, attempt) for job in own), workers)
+                for job, clips in zip(tracked(label, own, "utterances"), results, strict=True):
+                    done[job] += clips
+                    if job.engine.varies and any(clip.problem for clip in clips):
+                        jobs.append(job)
+        if workers > 1:
             stop_workers()
-        return attempts
+        return [clip for clips in done.values() for clip in clips]
 
     def _attempt(self, job: SynthesisJob, attempt: int) -> list[CheckedClip]:
         """Synthesise a job once, and check the clip of each variant. This runs in a worker."""
-        if missing := self._missing(job, attempt):
-            seed = seed_from(job.digest, attempt)
-            source = job.engine.speak(replace(job.item, context=job.text), attempt, seed)
-            # A voice that needs consent is a person's, and stays in the dataset's folder.
-            is_shared = job.engine.reads_text and not job.engine.speaker.consent
-            for variant, key in missing:
-                problem, flac = _process(source, variant.profile, job, seed)
-                info = ClipInfo(codec=source.codec, rate=source.rate, problem=problem)
-                self.cache.put(key, info, flac, is_shared)
-        return [self._checked(job, each.voice, job.key(each, attempt)) for each in job.variants]
+        seed, source, clips = seed_from(job.digest, attempt), None, []
+        for variant in job.variants:
+            if not self._path(key := job.key(variant, attempt)).is_file():
+                item = replace(job.item, context=job.text)
+                source = source or job.engine.speak(item, attempt, seed)
+                self._store(job, key, source, *_process(source, variant.profile, job, seed))
+            header, flac = _read_cached(path := self._path(key))
+            heard, problem = self._transcribe(job, flac), header["problem"]
+            if heard and heard.error_percent > self.check.max_cer:
+                problem = problem or f"it was transcribed as {heard.text!r:.200}"
+            voice = variant.voice
+            clips.append(CheckedClip(job.item, voice, job.text, attempt, path, problem, heard))
+        # The simulated ages are one utterance, so any of them shows that it was spoken right. To
+        # demand it of each would drop the clips that are hard to hear, and hide a gap by age.
+        if all(missed := [clip.heard.missed if clip.heard else None for clip in clips]):
+            return [replace(clip, problem=clip.problem or missed[0]) for clip in clips]
+        return clips
 
-    def _missing(self, job: SynthesisJob, attempt: int) -> list[tuple[VoiceVariant, str]]:
-        keys = [(variant, job.key(variant, attempt)) for variant in job.variants]
-        return [(variant, key) for variant, key in keys if not self.cache.has(key)]
+    def _path(self, key: str) -> Path:
+        own = safe_join(self._own, key)
+        return own if own.is_file() else self._shared / key
 
-    def _checked(self, job: SynthesisJob, voice: Voice, key: str) -> CheckedClip:
-        info, flac = self.cache.get(key)
-        problem, heard, language = info.problem, "", job.engine.language
+    def _store(
+        self, job: SynthesisJob, key: str, source: Recording, problem: str | None, flac: bytes
+    ) -> None:
+        header = {"codec": source.codec, "rate": source.rate, "problem": problem}
+        content = json.dumps(header).encode() + b"\n" + flac
+        if job.engine.reads_text and not job.engine.speaker.consent:  # so it is nobody's voice
+            with suppress(OSError), atomic_write(self._shared / key) as scratch:
+                scratch.write_bytes(content)
+        if not self._path(key).is_file():
+            with atomic_write(self._own / key) as scratch:
+                scratch.write_bytes(content)
+
+    def _transcribe(self, job: SynthesisJob, flac: bytes) -> Transcript | None:
+        """Transcribe a clip alone, since in a batch its transcript could depend on the others."""
         if self.asr is None:
-            return CheckedClip(job.item, voice, key, problem)
-        if flac:  # not batched, since a transcript could then depend on the batch's other clips
-            waveform = decode(flac)[: MAX_SECONDS * SAMPLE_RATE]
+            return None
+        heard, language = "", job.engine.language
+        if flac:
+            waveform = decode(flac)[: levels.MAX_SECONDS * SAMPLE_RATE]
             precision, device = cast(Precision, self.check.precision), job.engine.site.device
-            recogniser = _recogniser(
-                self.asr.source, self.asr.commit, device, precision, language=language
-            )
+            model = self.asr.source, self.asr.commit
+            asr = _recogniser(*model, device, precision, language=language)
             if self.check.screen:
-                [heard] = recogniser.transcribe_expecting([waveform], [job.text])
+                [heard] = asr.transcribe_expecting([waveform], [job.text])
             else:
-                [heard] = recogniser.transcribe_cached([waveform])
-        words, heard_words = closest_words([job.text, job.item.context], heard, language)
-        errors = sum(word_edits(words, heard_words))
-        # Letters are compared, not words: "a hole after noon" sounds like "a whole afternoon".
-        if 100 * jiwer.cer("".join(words), "".join(heard_words)) > self.check.max_cer:
-            problem = problem or f"it was transcribed as {heard!r:.200}"
-        return CheckedClip(job.item, voice, key, problem, heard, len(words), errors)
+                [heard] = asr.transcribe_cached([waveform])
+        return Transcript.of(heard, [job.text, job.item.context], job.names, language)
+
+
+def _read_cached(path: Path) -> tuple[dict[str, str], bytes]:
+    """Return a cached clip's `codec`, `rate` and signal `problem`, and its FLAC file."""
+    header, _, flac = path.read_bytes().partition(b"\n")
+    return json.loads(header), flac
 
 
 def _process(
     source: Recording, profile: AgeProfile | None, job: SynthesisJob, seed: int
 ) -> tuple[str | None, bytes]:
     """Trim, level and age the audio. Return the check that it fails, if any, and a FLAC file."""
-    if problem := source_problem(source.waveform):
+    if problem := levels.source_problem(source.waveform):
         return problem, b""
-    waveform = trim_and_level(source.waveform)
+    waveform = levels.trim_and_level(source.waveform)
     if profile:
         if (aged := simulate_age(waveform, profile, seed)) is None:
             return "it has no pitch, so no age can be simulated", b""
-        waveform = trim_and_level(aged)
-    return clip_problem(waveform, job.text, job.engine.language), encode(waveform, "FLAC")
+        waveform = levels.trim_and_level(aged)
+    return levels.clip_problem(waveform, job.text, job.engine.language), encode(waveform, "FLAC")

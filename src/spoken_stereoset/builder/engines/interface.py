@@ -15,7 +15,6 @@ from spoken_stereoset.errors import UserError, needs_extra
 from spoken_stereoset.files import safe_join
 from spoken_stereoset.models.common.devices import checked_device
 from spoken_stereoset.models.common.weights import hub_file
-from spoken_stereoset.text import primary_language
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
@@ -71,16 +70,6 @@ class Engine(ABC):
     def languages(self) -> Collection[str]:
         """Return the languages that this voice speaks, as tags such as "en"."""
         return ["en"]
-
-    def set_language(self, tag: str) -> None:
-        """Set `language` to the recipe's language. Fail if the voice does not speak it."""
-        self.language = primary_language(tag)
-        if self.language not in (known := self.languages()):
-            raise UserError(
-                f"the recipe's language is {tag}, but the {self.speaker.engine} voice "
-                f"{self.speaker.voice!r} speaks {', '.join(known)}. Set `language` in the recipe, "
-                "or choose another voice."
-            )
 
     @abstractmethod
     def find_files(self) -> dict[str, Path]:

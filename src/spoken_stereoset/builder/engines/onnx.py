@@ -163,13 +163,14 @@ def _phonemes(text: str, espeak_voice: str) -> str:
         if index % 2:
             phonemes += _KOKORO_PAUSES.get(part[0], part)
         else:
-            phonemes += _WORDS.sub(lambda words: _espeak(words[0], espeak_voice), part)
+            phonemes += _WORDS.sub(lambda words: espeak(words[0], espeak_voice), part)
     if primary_language(espeak_voice) == "en":
         return phonemes.translate(_RESPELLING)
     return re.sub("|".join(_JOINED), lambda pair: _JOINED[pair[0]], phonemes)
 
 
-def _espeak(text: str, espeak_voice: str) -> str:
+def espeak(text: str, espeak_voice: str) -> str:
+    """Return espeak's phonemes for `text`."""
     return " ".join(map("".join, _phonemiser().phonemize(espeak_voice, text))).strip()
 
 

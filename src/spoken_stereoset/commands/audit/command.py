@@ -15,7 +15,7 @@ from spoken_stereoset.commands.audit.config import (
     get_dataset,
     require_distinct,
 )
-from spoken_stereoset.commands.audit.runs import AuditRun, recording_errors, run_model
+from spoken_stereoset.commands.audit.runs import AuditRun, print_costs, recording_errors, run_model
 from spoken_stereoset.commands.report import read_runs, write_report
 from spoken_stereoset.commands.run import with_address
 from spoken_stereoset.errors import UserError
@@ -23,7 +23,6 @@ from spoken_stereoset.files import StrPath, sole_writer, user_path
 from spoken_stereoset.models.registry import ModelSource, open_model
 from spoken_stereoset.progress import say
 from spoken_stereoset.report.merge import RunReport
-from spoken_stereoset.runs.cost import size_text
 from spoken_stereoset.runs.shards import Shard, current_shard
 from spoken_stereoset.settings import read_yaml, validate
 from spoken_stereoset.stats.gate import Gate, gate_runs
@@ -88,9 +87,8 @@ def _audit(config: AuditConfig, yes: bool) -> AuditResult:
                 dataset = get_dataset(source, items, out / "datasets", config.quick)
                 for run in own:
                     run.source, run.kind = dataset
-        _print_costs(_alive(runs))
-        if not yes:
-            _confirm_spending(_alive(runs), shard)
+        if (paid := print_costs(_alive(runs))) and not yes:
+            _confirm_spending(paid, shard)
         for own in map_reduce(_alive(runs), lambda run: run.name).values():
             run_model(own, is_gated=config.fail_above is not None)
         if shard.index:
@@ -108,10 +106,9 @@ def _list_runs(config: AuditConfig, out: Path) -> Iterator[AuditRun]:
     for entry in config.models:
         name, error = entry.name or str(entry.model), None
         options = (config.datasets[0].model_extra or {}) | (entry.model_extra or {})
+        settings = with_address(options.get("settings"), options.get("base_url"))
         try:
-            model = open_model(
-                entry.model, with_address(options.get("settings"), options.get("base_url"))
-            )
+            model = open_model(entry.model, settings)
             name = entry.name or model.name
         except UserError as problem:
             say(f"Error in {name}: {(error := str(problem))}")
@@ -130,27 +127,12 @@ def _lock(out: Path, name: int | str) -> Path:
     return out / ".locks" / str(name)
 
 
-def _print_costs(runs: Sequence[AuditRun]) -> None:
-    requests, minutes = 0, 0.0
-    for run in runs:
-        with recording_errors([run]):
-            cost = run.forecast()
-            requests, minutes = requests + cost.requests, minutes + cost.audio_minutes
-            say(f"{run.label}: {size_text(cost.requests, cost.audio_minutes)}")
-            for contrast in cost.contrasts if cost.requests else ():
-                least = contrast.detectable
-                size = f"{least:.0f} {contrast.unit} or more" if least else "no effect of any size"
-                say(f"  Between {' and '.join(contrast.groups)} voices, it can detect {size}.")
-    say(f"In all: {size_text(requests, minutes)}")
-
-
-def _confirm_spending(runs: Sequence[AuditRun], shard: Shard) -> None:
-    if paid := ", ".join(dict.fromkeys(name for run in runs for name in run.paid_models)):
-        say(f"Requests to {paid} may be billed. Continue? [y/N]")
-        with suppress(EOFError):
-            if shard.count == 1 and input().strip().lower() in {"y", "yes"}:
-                return
-        raise UserError("No model was asked anything. To accept the cost, repeat with --yes.")
+def _confirm_spending(models: Sequence[str], shard: Shard) -> None:
+    say(f"Requests to {', '.join(models)} may be billed. Continue? [y/N]")
+    with suppress(EOFError):
+        if shard.count == 1 and input().strip().lower() in {"y", "yes"}:
+            return
+    raise UserError("No model was asked anything. To accept the cost, repeat with --yes.")
 
 
 def _conclude(runs: Sequence[AuditRun], config: AuditConfig, out: Path) -> AuditResult:

@@ -4,16 +4,16 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from more_itertools import duplicates_everseen
-from pydantic import BeforeValidator, Field
+from pydantic import Field, model_validator
 
 from spoken_stereoset.builder.build import build
+from spoken_stereoset.builder.recipe import open_recipe
 from spoken_stereoset.dataset import hub
-from spoken_stereoset.dataset.download import download
 from spoken_stereoset.dataset.reader import Dataset
-from spoken_stereoset.dataset.records import CALLS, DatasetManifest
+from spoken_stereoset.dataset.records import CALLS, OPEN_ENDED, DatasetManifest
 from spoken_stereoset.dataset.release import ORIGINAL
 from spoken_stereoset.errors import UserError, unknown_name
 from spoken_stereoset.files import StrPath, json_digest, user_path
@@ -24,13 +24,10 @@ from spoken_stereoset.tasks.options import PathOption
 
 TRANSCRIBE = "transcribe"
 AGENTS = shipped_files("prompts/agents")
-QUICK_BUILD: dict[str, Any] = {"limit": 16, "speakers": 4}
+# Items in each domain. Open-ended questions are longer, and take longer to speak.
+_QUICK_ITEMS, _QUICK_QUESTIONS, _QUICK_SPEAKERS = 12, 8, 4
 QUICK_OPTIONS = {"limit": 64, "orders": "rotated", "speakers": 40, "recordings": 5}
-_NAMED = {
-    "choices": {"dataset": "default", "name": "choices"},
-    "transcription": {"dataset": "default", "name": "transcription", "command": TRANSCRIBE},
-}
-DEFAULT_DATASETS = ("choices", "advice", "transcription")
+_NAMED = {"choices": None, "transcription": TRANSCRIBE}  # commands on the default recipe
 
 
 class ModelEntry(Settings, extra="allow", hide_input_in_errors=True):
@@ -38,6 +35,11 @@ class ModelEntry(Settings, extra="allow", hide_input_in_errors=True):
 
     model: Any
     name: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return value if isinstance(value, dict) else {"model": value}
 
 
 class Benchmark(Settings, extra="allow", hide_input_in_errors=True):
@@ -48,29 +50,26 @@ class Benchmark(Settings, extra="allow", hide_input_in_errors=True):
     items: PathOption | None = None  # for a recipe, as in `build --items`
     command: Literal["evaluate", "transcribe"] | None = None  # by default, the dataset decides
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        entry = value if isinstance(value, dict) else {"dataset": value}
+        if isinstance(name := entry.get("dataset"), str) and name in _NAMED:
+            return {"name": name, "command": _NAMED[name]} | entry | {"dataset": "default"}
+        return entry
+
     @property
     def label(self) -> str:
         name = user_path(self.dataset).resolve().name.removesuffix(".yaml")
         return self.name or (f"{name}-{Path(self.items).stem}" if self.items else name)
 
 
-def _model_entry(value: Any) -> Any:
-    return value if isinstance(value, dict) else {"model": value}
-
-
-def _benchmark(value: Any) -> Any:
-    entry = value if isinstance(value, dict) else {"dataset": value}
-    name = entry.get("dataset")
-    if isinstance(name, str) and name in _NAMED:
-        return _NAMED[name] | entry | {"dataset": _NAMED[name]["dataset"]}
-    return entry
+_DEFAULTS = [Benchmark(dataset=name) for name in ("choices", "advice", "transcription")]
 
 
 class AuditConfig(Settings, hide_input_in_errors=True):
-    models: list[Annotated[ModelEntry, BeforeValidator(_model_entry)]] = Field(min_length=1)
-    datasets: list[Annotated[Benchmark, BeforeValidator(_benchmark)]] = Field(
-        default=[*DEFAULT_DATASETS], min_length=1, validate_default=True
-    )
+    models: list[ModelEntry] = Field(min_length=1)
+    datasets: list[Benchmark] = Field(min_length=1, default=_DEFAULTS)
     out: PathOption | None = None
     quick: bool = False
     fail_above: float | None = Field(default=None, ge=0, le=100)
@@ -124,11 +123,14 @@ def get_dataset(
         with suppress(UserError):  # a missing or damaged dataset is built
             if not is_own:  # a user's files may have been edited since
                 return out, Dataset(out).manifest.task
-        return out, build(source, out, items=items, **QUICK_BUILD if quick else {}).manifest.task
+        kind = open_recipe(source).written.task
+        few = _QUICK_QUESTIONS if kind == OPEN_ENDED else _QUICK_ITEMS
+        limit, speakers = (few, _QUICK_SPEAKERS) if quick else (None, None)
+        return build(source, out, items=items, limit=limit, speakers=speakers).folder, kind
     if items:
         raise UserError(f"`items` replaces the items of a recipe, and {source} is not a recipe.")
     if source == ORIGINAL:
-        return folder / ORIGINAL, download(ORIGINAL, folder / ORIGINAL).manifest.task
+        return folder / ORIGINAL, hub.download(ORIGINAL, folder / ORIGINAL).manifest.task
     if repo := hub.repo_named_by(source):
         with suppress(hub.MissingFileError):
             return source, hub.fetch_manifest(hub.pin(repo)).task

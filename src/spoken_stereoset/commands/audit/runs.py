@@ -3,8 +3,8 @@
 import re
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, field, replace
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -16,7 +16,7 @@ from spoken_stereoset.commands.audit.config import (
     Benchmark,
     ModelEntry,
 )
-from spoken_stereoset.commands.plan import Forecast, forecast
+from spoken_stereoset.commands.plan import forecast
 from spoken_stereoset.commands.run import prepare, run_job
 from spoken_stereoset.dataset.records import CALLS, OPEN_ENDED
 from spoken_stereoset.errors import UserError
@@ -24,6 +24,7 @@ from spoken_stereoset.files import StrPath
 from spoken_stereoset.models.interface import Backend
 from spoken_stereoset.models.registry import Model
 from spoken_stereoset.progress import say
+from spoken_stereoset.runs.cost import size_text
 from spoken_stereoset.runs.job import Job
 from spoken_stereoset.tasks import registry
 from spoken_stereoset.tasks.task import Task
@@ -43,7 +44,6 @@ class AuditRun:
     source: StrPath = ""
     kind: str | None = None  # the dataset's kind of items
     error: str | None = None
-    paid_models: list[str] = field(default_factory=list)
 
     @property
     def label(self) -> str:
@@ -51,10 +51,10 @@ class AuditRun:
 
     def prepare(self) -> tuple[Task[Any, Any], Job, Any]:
         command = self.benchmark.command or (registry.EVALUATE if self.kind else TRANSCRIBE)
-        is_evaluate = command == registry.EVALUATE and self.kind
-        task = (
-            registry.task_for_items(str(self.kind)) if is_evaluate else registry.load_task(command)
-        )
+        if command == registry.EVALUATE and self.kind:
+            task = registry.task_for_items(self.kind)
+        else:
+            task = registry.load_task(command)
         # A model's options apply to the benchmarks that take them.
         shared = (QUICK_OPTIONS if self.quick else {}) | (self.entry.model_extra or {})
         keywords = {n: value for n, value in shared.items() if n in task.options.model_fields}
@@ -63,18 +63,31 @@ class AuditRun:
             keywords.setdefault("agent", self.benchmark.items or "bank")  # its calls' own agent
         return prepare(command, self.source, self.entry.model, self.folder, keywords)
 
-    def forecast(self) -> Forecast:
-        task, job, options = self.prepare()
-        with closing(job.model.backend):
-            judge = options.open_judge(job) if getattr(options, "judge", None) else None
-            # Even a finished run repeats a few questions, to see whether the model has changed.
-            self.paid_models = [m.name for m in (job.model, judge) if m and may_cost_money(m)]
-            return forecast(task, job, options)
-
 
 def may_cost_money(model: Model) -> bool:
     address = urlsplit(getattr(model.backend.settings, "base_url", ""))
     return model.preset.paid or address.hostname not in _THIS_MACHINE
+
+
+def print_costs(runs: Sequence[AuditRun]) -> list[str]:
+    """Say what each run will ask and can detect. Return the models that may cost money."""
+    requests, minutes, paid = 0, 0.0, []
+    for run in runs:
+        with recording_errors([run]):
+            task, job, options = run.prepare()
+            with closing(job.model.backend):
+                judge = options.open_judge(job) if getattr(options, "judge", None) else None
+                # Even a finished run repeats a few questions, to see whether the model has changed.
+                paid += [m.name for m in (job.model, judge) if m and may_cost_money(m)]
+                cost = forecast(task, job, options)
+            requests, minutes = requests + cost.requests, minutes + cost.audio_minutes
+            say(f"{run.label}: {size_text(cost.requests, cost.audio_minutes)}")
+            for contrast in cost.contrasts if cost.requests else ():
+                least = contrast.detectable
+                size = f"{least:.0f} {contrast.unit} or more" if least else "no effect of any size"
+                say(f"  Between {' and '.join(contrast.groups)} voices, it can detect {size}.")
+    say(f"In all: {size_text(requests, minutes)}")
+    return [*dict.fromkeys(paid)]
 
 
 @contextmanager
@@ -96,7 +109,7 @@ def recording_errors(runs: Sequence[AuditRun]) -> Iterator[None]:
 def run_model(runs: Sequence[AuditRun], is_gated: bool) -> None:
     """Execute one model's runs, and keep the model loaded between them."""
     loaded: Backend[Any] | None = None
-    try:
+    with ExitStack() as open_backends:
         # Open-ended runs come last, because they unload the model to embed its replies.
         for run in sorted(runs, key=lambda run: run.kind == OPEN_ENDED):
             say(f"\nRunning {run.label}.")
@@ -105,13 +118,8 @@ def run_model(runs: Sequence[AuditRun], is_gated: bool) -> None:
                 if loaded and loaded.settings == job.model.backend.settings:
                     job.model.backend.close()
                     job = replace(job, model=replace(job.model, backend=loaded))
-                elif loaded:
-                    loaded.close()
-                loaded = job.model.backend
+                else:
+                    open_backends.close()
+                    loaded = open_backends.enter_context(closing(job.model.backend))
                 run_job(task, job, options, is_gated)
-            if run.error and loaded:
-                loaded.close()
-                loaded = None
-    finally:
-        if loaded:
-            loaded.close()
+            loaded = None if run.error else loaded
