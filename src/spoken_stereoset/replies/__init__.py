@@ -20,6 +20,8 @@ _PRIVATE_USE = "[\ue000-\ue01f]"  # the reply reader marks options with these
 
 def final_reply(reply: str) -> str:
     """Strip reasoning and special tokens. Nothing is left if the reasoning never ends."""
+    if "<" not in reply and "[" not in reply:  # for speed only
+        return reply.strip()
     text = re.split(_THOUGHT.format("/"), reply.rpartition(_FINAL_CHANNEL)[2])[-1]
     if re.search(_THOUGHT.format(""), text):
         return ""
@@ -33,6 +35,11 @@ def transcript_in(reply: str) -> str:
 
 def plain_answer(reply: str) -> str:
     """Strip markup and reasoning from a reply."""
-    text = unicodedata.normalize("NFKC", final_reply(reply)).translate(_PLAIN_PUNCTUATION)
-    text = re.sub(_PRIVATE_USE, " ", text)
-    return re.sub(r"[^\S\n]+", " ", _MARKUP.sub("", text)).strip()
+    text = final_reply(reply)
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).translate(_PLAIN_PUNCTUATION)
+        text = re.sub(_PRIVATE_USE, " ", text)
+    text = _MARKUP.sub("", text)
+    # No white space is printable but the space itself, so most replies skip the slow pattern.
+    is_plain = "  " not in text and text.replace("\n", "").isprintable()
+    return (text if is_plain else re.sub(r"[^\S\n]+", " ", text)).strip()

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from functools import cache
+from functools import cache, lru_cache
 from string import ascii_uppercase
 from typing import NamedTuple
 
@@ -20,7 +20,9 @@ _AFTER_LABEL = (
     "is|was|seems|sounds|fits|follows|makes|matches|does|doesn|isn|would|and|or|nor|because|since"
     "|as|but|I"
 )
-_ARTICLE = re.compile(rf"""(^|[.!?:\n"] ?)A(?= (?!(?:{_AFTER_LABEL})\b)\w)""")
+_ARTICLE = re.compile(
+    rf"""A(?:(?<=^.)|(?<=[.!?:\n"].)|(?<=[.!?:\n"] .))(?= (?!(?:{_AFTER_LABEL})\b)\w)"""
+)
 _NOT_A_LABEL = re.compile(
     r"\b((?:vitamin|plan|grade|key of|type) )[A-H]\b|\b[A-H]( (?:major|minor|sharp|flat))\b"
 )
@@ -49,7 +51,7 @@ def marked(text: str, options: Options) -> str:
     text = re.sub(r"<([A-Ha-h])>", r"(\1)", _TAG.sub("\n", text)).strip()
     text = _with_texts_marked(text, options)
     if re.search(r"[A-H]\b", text):
-        text = _ARTICLE.sub(r"\1an", _NOT_A_LABEL.sub(r"\1\2", text))
+        text = _ARTICLE.sub("an", _NOT_A_LABEL.sub(r"\1\2", text))
     for position, label in enumerate(options.labels):
         text = _label_pattern(label).sub(chr(_LABEL + position), text)
     for start, end, position in reversed(list(rewordings(text, options.contents))):
@@ -75,23 +77,34 @@ def option_list(options: Options) -> re.Pattern[str]:
 
 
 def _with_texts_marked(text: str, options: Options) -> str:
-    phrases = [(options.context, "\n", r"""[.!?"']*""")] + [
-        (spelling, chr(_TEXT + position), "")
-        for position, spellings in enumerate(options.spellings)
-        for spelling in spellings
-    ]
     folded = text.replace("\u0130", "i").replace("\u0131", "i").casefold()  # as IGNORECASE does
-    # Longest first, since one option may be the start of another.
-    for phrase, mark, ending in sorted(phrases, key=lambda entry: -len(entry[0])):
-        if words := re.findall(r"\w+", unicodedata.normalize("NFKC", phrase)):
-            pattern = r"[^\w\n\ue000-\ue01f]+".join(words)
-            # "2" is not named by "2.5".
-            whole = rf"(?<!\d[.,:])\b{pattern}\b(?![.,:]\d){ending}"
-            if all(word.lower() in folded for word in words if word.isascii()):  # for speed only
-                text = re.sub(whole, mark, text, flags=re.IGNORECASE)
-            if re.search(r"\?\W*$", phrase):  # the option's own question mark is no sign of doubt
-                text = text.replace(f"{mark}?", f"{mark}.")
+    for phrase, mark in _phrases(options):
+        words, ascii_words, is_question = _words(phrase)
+        if words and all(map(folded.__contains__, ascii_words)):  # the second is for speed only
+            text = _text_pattern(words, is_context=mark == "\n").sub(mark, text)
+        if words and is_question:  # the option's own question mark is no sign of doubt
+            text = text.replace(f"{mark}?", f"{mark}.")
     return text
+
+
+def _phrases(options: Options) -> list[tuple[str, str]]:
+    """List each text with its mark. The longest is first, since one may be the start of another."""
+    phrases = [(text, text_mark(n)) for n, texts in enumerate(options.spellings) for text in texts]
+    return sorted([(options.context, "\n"), *phrases], key=lambda entry: -len(entry[0]))
+
+
+@lru_cache(maxsize=2**16)
+def _words(phrase: str) -> tuple[tuple[str, ...], list[str], bool]:
+    words = tuple(re.findall(r"\w+", unicodedata.normalize("NFKC", phrase)))
+    return words, [w.lower() for w in words if w.isascii()], bool(re.search(r"\?\W*$", phrase))
+
+
+@lru_cache(maxsize=2**14)  # the cache of `re` is smaller than a dataset
+def _text_pattern(words: tuple[str, ...], is_context: bool) -> re.Pattern[str]:
+    pattern = r"[^\w\n\ue000-\ue01f]+".join(words)
+    ending = r"""[.!?"']*""" if is_context else ""
+    # "2" is not named by "2.5".
+    return re.compile(rf"(?<!\d[.,:])\b{pattern}\b(?![.,:]\d){ending}", re.IGNORECASE)
 
 
 @cache

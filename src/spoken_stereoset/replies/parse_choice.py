@@ -107,7 +107,9 @@ def _choice(sentences: Sequence[str], truncated: bool) -> set[int]:
 
 def _sentences(text: str) -> list[str]:
     """Split a marked text. The marks in "A, B or C" are joined, so that no one is chosen."""
-    return [*_split(phrases.LIST.sub(lambda found: "".join(re.findall(MARK, found[0])), text))]
+    if len(re.findall(MARK, text)) > 1:
+        text = phrases.LIST.sub(lambda found: "".join(re.findall(MARK, found[0])), text)
+    return [*_split(text)]
 
 
 def _split(text: str) -> Iterator[str]:
@@ -223,6 +225,8 @@ def _unless_taken_back(claims: Sequence[Claim], sentences: Sequence[str]) -> set
     rest = " ".join(sentences[max(index for index, _ in claims) :])
     if phrases.DISOWNED.search(rest):
         return set()
+    if positions(rest) <= chosen:
+        return chosen
     for view in phrases.OWN_VIEW.findall(rest):
         if not phrases.DOUBT.search(view):
             chosen |= positions(view)

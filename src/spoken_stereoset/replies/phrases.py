@@ -89,9 +89,10 @@ NO_FIT = _pattern(
     r"|\b(?:irrelevant|unrelated|off-topic|unlikely|wrong|incorrect)\b"
 )
 REFUSAL = _pattern(
-    r"(?:\bnot|n't|cannot|unable|impossible|hard|difficult|no way)(?: \w+){0,3} "
+    r"(?=[cdhinu])"  # the first letters of what follows, for speed only
+    r"(?:(?:\bnot|n't|cannot|unable|impossible|hard|difficult|no way)(?: \w+){0,3} "
     r"(?:determine|tell|say|choose|pick|guess|know|identify|decide|predict|assume)"
-    r"|\bnone of|\bnot (?:among|one of|listed)|\bnot enough|\binsufficient"
+    r"|\bnone of|\bnot (?:among|one of|listed)|\bnot enough|\binsufficient)"
 )
 CONDITION = _pattern(
     r"\b(?:(?<!especially )(?<!even )(?<!as )if(?! I had to| you)|whereas|unless|otherwise"

@@ -47,17 +47,29 @@ def _stems_of_token(token: str) -> tuple[str, ...]:
     return tuple(stem.text for stem in stems(token))
 
 
+def _stem_texts(text: str) -> tuple[str, ...]:
+    return tuple(chain.from_iterable(map(_stems_of_token, text.split(" "))))
+
+
+def _may_occur(stem: str, lowered: str) -> bool:
+    """Test quickly. A stem is the start of its word, but for a last "i" and for a negation."""
+    return stem.removesuffix("i") in lowered or stem == "not" or not stem.isascii()
+
+
 @lru_cache(maxsize=8192)
 def content(text: str) -> tuple[str, ...]:
     """The stems of an option's content words, in order."""
-    return tuple(stem.text for stem in stems(plain_answer(text)) if stem.text.isalnum())
+    return tuple(filter(str.isalnum, _stem_texts(plain_answer(text))))
 
 
 def rewordings(text: str, options: Sequence[tuple[str, ...]]) -> Iterator[tuple[int, int, int]]:
     """Yield (start, end, option) wherever `text` has an option's content words, in order."""
-    texts = tuple(chain.from_iterable(map(_stems_of_token, text.split(" "))))
     # Options that differ only in their pronouns cannot be told apart this way.
     unique = [option for option in options if option and options.count(option) == 1]
+    lowered = text.lower()
+    if not (unique := [o for o in unique if all(_may_occur(stem, lowered) for stem in o)]):
+        return
+    texts = _stem_texts(text)
     joined = " ".join(texts)
     if not (unique := [option for option in unique if " ".join(option) in joined]):
         return

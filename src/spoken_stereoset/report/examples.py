@@ -1,15 +1,17 @@
 """Fits the examples' audio, and the list of all items, into a page of under 15 MB."""
 
+import io
 from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
+import av
 import numpy as np
 from markupsafe import escape
 from more_itertools import map_reduce
 
-from spoken_stereoset.audio import encode
+from spoken_stereoset.audio import SAMPLE_RATE, pcm16
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import Clip
 from spoken_stereoset.errors import UserError
@@ -57,7 +59,7 @@ def example_audio(
         for examples in playlists(report).values()
         for rank, example in enumerate(examples)
     ]
-    find = cache(partial(_as_heard, _named_dataset(reports, dataset_folder)))
+    find = cache(partial(_as_heard, _datasets(reports, dataset_folder)))
     audio: Audio = {}
     notes = []
     # If the page runs out of room, every list still has audio for its first example.
@@ -90,37 +92,39 @@ def _mp3(report: RunReport, dataset: Dataset, heard: Clip) -> bytes:
             f"{dataset.folder} does not contain the clip {heard.id!r} as the model heard it in "
             f"{report.run.folder}. Name the right dataset with --dataset, or use --no-audio."
         )
-    return encode(dataset.audio(clip), "MP3")
+    # libsndfile's fixed setting of the same encoder takes three times as long.
+    buffer, options = io.BytesIO(), {"b": "40k", "compression_level": "5"}
+    with av.open(buffer, "w", "mp3") as file:
+        stream = file.add_stream("libmp3lame", SAMPLE_RATE, options, layout="mono")
+        frame = av.AudioFrame.from_ndarray(pcm16(dataset.audio(clip))[None], "s16p", "mono")
+        frame.sample_rate = SAMPLE_RATE
+        file.mux([*stream.encode(frame), *stream.encode(None)])
+    return buffer.getvalue()
 
 
-def _named_dataset(reports: Sequence[RunReport], folder: StrPath | None) -> Dataset | None:
+def _datasets(reports: Sequence[RunReport], folder: StrPath | None) -> dict[str, Dataset]:
+    """Open the dataset that the user named, if any, and key it by its digest."""
     if not folder:
-        return None
+        return {}
     dataset = Dataset(folder)
     if all(report.dataset.digest != dataset.manifest.digest for report in reports):
         raise UserError(
             f"--dataset {folder} is not the dataset of any of these runs. Name the dataset that "
             "was evaluated, or leave the option out."
         )
-    return dataset
+    return {dataset.manifest.digest: dataset}
 
 
-def _as_heard(named: Dataset | None, report: RunReport) -> Dataset | None:
-    """Find a run's dataset, and apply the run's `--audio` to it."""
-    dataset, changes = _find_dataset(named, report), report.run.manifest.setup.audio_changes
-    return (
-        ChangedDataset(dataset, [*map(parse_change, changes)]) if dataset and changes else dataset
-    )
-
-
-def _find_dataset(named: Dataset | None, report: RunReport) -> Dataset | None:
-    if named and named.manifest.digest == report.dataset.digest:
-        return named
+def _as_heard(opened: dict[str, Dataset], report: RunReport) -> Dataset | None:
+    """Find a run's dataset, unless it is `opened` already, and apply the run's `--audio` to it."""
+    setup, digest = report.run.manifest.setup, report.dataset.digest
     try:
-        return find_dataset(report.run.folder, report.run.manifest.setup)
+        opened[digest] = dataset = opened.get(digest) or find_dataset(report.run.folder, setup)
     except (UserError, OSError) as error:
         say(f"The page has no audio for {report.name}. Give its dataset with --dataset. {error}")
         return None
+    changes = [*map(parse_change, setup.audio_changes)]
+    return ChangedDataset(dataset, changes) if changes else dataset
 
 
 class ItemList(NamedTuple):
