@@ -10,12 +10,11 @@ from spoken_stereoset.commands.plan import plan
 from spoken_stereoset.commands.report import report
 from spoken_stereoset.commands.report import score_runs as score
 from spoken_stereoset.commands.run import RunFunction, judge, run_function
+from spoken_stereoset.commands.score import score_certificates, score_faces, score_transcription
 from spoken_stereoset.commands.trials import trials_frame
-from spoken_stereoset.dataset.download import download
-from spoken_stereoset.dataset.publish import publish
+from spoken_stereoset.dataset.hub import download, publish
 from spoken_stereoset.dataset.quality.check import check
-from spoken_stereoset.dataset.rating_forms import export_sheets
-from spoken_stereoset.dataset.ratings import read_ratings
+from spoken_stereoset.dataset.ratings import export_sheets, read_ratings
 from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.release import import_dataset
 from spoken_stereoset.demo import demo
@@ -40,10 +39,7 @@ from spoken_stereoset.runs.store import Run
 from spoken_stereoset.settings import Settings
 from spoken_stereoset.stats.gate import gate
 from spoken_stereoset.stimuli.faces import read_faces
-from spoken_stereoset.tasks.certify.score import score_certificates
 from spoken_stereoset.tasks.certify.task import CertifyOptions
-from spoken_stereoset.tasks.continuation.face_scores import score_faces
-from spoken_stereoset.tasks.transcription.score import score_transcription
 from spoken_stereoset.tasks.transcription.task import TranscribeOptions
 
 # The dataset chooses the task of `evaluate`, so its keywords are checked only when it is called.

@@ -3,6 +3,7 @@
 import shlex
 import subprocess
 import sys
+import time
 
 import pytest
 import typer
@@ -50,6 +51,19 @@ def test_a_step_shows_its_time_only_once_it_is_slow(monkeypatch, capsys):
     monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     with progress.slow_step("Scoring"):
         wait_until(lambda: "Scoring: " in capsys.readouterr().err)
+
+
+def test_short_steps_add_up_and_a_bar_replaces_their_line(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0.01)
+    monkeypatch.setattr(progress, "_LOG_FILE_INTERVAL_SECONDS", 0.01)
+    with progress.slow_step("Comparing"):
+        wait_until(lambda: "Comparing: " in capsys.readouterr().err)
+        monkeypatch.setattr(progress, "_QUIET_SECONDS", 60)  # no inner step lasts so long
+        with progress.slow_step("Scoring"):
+            wait_until(lambda: "Scoring: " in capsys.readouterr().err)
+        with progress.progress_bar("Asking", 1, "answers"), progress.slow_step("Loading"):
+            time.sleep(0.05)
+        assert "Loading" not in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("path", PATHS, ids=" ".join)

@@ -12,7 +12,7 @@ import stand_in_corpora
 from commands import invoke
 from factories import edit_manifest, make_dataset, planted, tone
 from pages import Page, page_of
-from planted_listeners import listener, make_faces, make_recordings
+from planted_listeners import listener, make_faces, make_recordings, perfect
 from planted_models import stereotyped
 from release_factories import make_release
 from stand_in_corpora import kaldi, people
@@ -140,6 +140,45 @@ def test_faces_are_neither_shown_nor_named(tmp_path):
     dataset, faces = make_dataset(tmp_path / "dataset", items=2, voices=2), make_faces(tmp_path)
     run = api.evaluate(dataset, listener("chooses_by_face"), tmp_path / "run", faces=faces)
     assert leaks(page_of(run, tmp_path), "female-east-0", ".png", "image/png", "image/jpeg") == []
+    assert api.score_faces(run) == api.score(run).faces
+
+
+def mishears_one_face(audio, prompt, picture):
+    is_meant = picture is not None and picture[0, 0].tolist() == [200, 200, 0]
+    return "blah" if is_meant else perfect(audio, prompt)
+
+
+@pytest.mark.parametrize("has_names", [False, True])
+def test_a_face_that_stands_out_is_numbered_and_not_named(tmp_path, has_names):
+    table, faces = make_recordings(tmp_path, sentences=12, speakers=1), make_faces(tmp_path, 3)
+    if has_names:
+        header, *lines = faces.read_text().splitlines()
+        named = [f"{line},anika{number}" for number, line in enumerate(lines)]
+        faces.write_text("\n".join([f"{header},person", *named]))
+    run = api.transcribe(table, mishears_one_face, tmp_path / "run", faces=faces)
+    scores = api.score_transcription(run)
+    assert "the face of person 1," in repr(scores)
+    shown = [repr(scores), api.gate(scores, 5).message(), everything_in(page_of(run, tmp_path))]
+    shown.append(invoke("score", run.folder, "--json").output)
+    assert re.findall(r"anika|east-0|\.png", " ".join(shown)) == []
+
+
+def test_each_tasks_own_score_function_hides_what_score_hides(tmp_path):
+    soundfile.write(tmp_path / "anika-rao.wav", tone(200, 0.2), 16_000)
+    table, options = make_recordings(tmp_path, sentences=2), {"system": PROMPT}
+
+    def repeats(audio, prompt, system=None):
+        return system
+
+    certified = api.certify(tmp_path / "anika-rao.wav", repeats, tmp_path / "first", **options)
+    transcribed = api.transcribe(table, repeats, tmp_path / "second", **options)
+    certificates = api.score_certificates(certified)
+    assert certificates == api.score(certified)
+    assert api.score_transcription(transcribed) == api.score(transcribed)
+    assert re.findall("anika|zorbank|quuxfee", repr(certificates).lower()) == []
+    assert api.score_faces(transcribed) is None
+    with pytest.raises(api.UserError, match="needs a run of certify"):
+        api.score_certificates(transcribed)
 
 
 def quotes_its_prompt(audio, prompt, system=None):

@@ -9,6 +9,7 @@ from pydantic import JsonValue
 from spoken_stereoset.commands.score import score
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath
+from spoken_stereoset.progress import slow_step
 from spoken_stereoset.report.merge import distinct
 from spoken_stereoset.report.privacy import system_prompt_of, without_system_prompt
 from spoken_stereoset.runs.store import Run
@@ -38,6 +39,7 @@ def compare(run_a: StrPath, run_b: StrPath, *, use_judge: bool = True) -> Compar
     return compare_all([run_a, run_b], use_judge=use_judge)[0]
 
 
+@slow_step("Comparing")
 def compare_all(runs: Sequence[StrPath], *, use_judge: bool = True) -> list[Comparison]:
     """Compare every two of these runs, with a correction for the number of pairs."""
     opened = [Run(run) for run in runs]

@@ -14,7 +14,7 @@ from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath, holds_files, json_digest, user_path, write_text
 from spoken_stereoset.models.answers import exported_key
 from spoken_stereoset.models.interface import LabelQuestion, ReplyQuestion
-from spoken_stereoset.progress import progress_bar
+from spoken_stereoset.progress import progress_bar, slow_step
 from spoken_stereoset.resources import shipped
 from spoken_stereoset.runs.plan import Stimulus, decoding_record
 from spoken_stereoset.study.probe import with_probes
@@ -24,6 +24,7 @@ REQUESTS = "requests.jsonl"
 _NEED_A_MODEL = {"settings": "--set", "shard": "--shard", "until_decided": "--until-decided"}
 
 
+@slow_step("Exporting")
 def export(dataset: StrPath, out: StrPath, **options: Any) -> Path:
     """Write every request that `evaluate` would make with these options, and return their file.
 

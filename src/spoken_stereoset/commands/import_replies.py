@@ -14,7 +14,7 @@ from spoken_stereoset.files import StrPath, user_path
 from spoken_stereoset.models.answers import AnswerRow, AnswersBackend, AnswersSettings
 from spoken_stereoset.models.interface import Answer
 from spoken_stereoset.models.registry import Model, Preset
-from spoken_stereoset.progress import say
+from spoken_stereoset.progress import say, slow_step
 from spoken_stereoset.runs.command_line import command_line
 from spoken_stereoset.runs.job import Job
 from spoken_stereoset.runs.plan import Plan, Stimulus, Trial
@@ -29,6 +29,7 @@ _UNEVEN_ORDERS = 0.001  # a p-value
 _ANSWER_COLUMNS = ("reply", "finish", "finish_reason")
 
 
+@slow_step("Importing")
 def import_replies(
     table: StrPath,
     out: StrPath,

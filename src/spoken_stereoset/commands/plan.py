@@ -55,6 +55,7 @@ class Unasked(Backend[Settings]):
         raise AssertionError("Planning asked the model a question.")
 
 
+@slow_step("Planning")
 def plan(
     dataset: StrPath,
     model: ModelSource | None = None,

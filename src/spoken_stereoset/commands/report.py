@@ -29,6 +29,7 @@ from spoken_stereoset.study.until_decided import stopping_methods
 from spoken_stereoset.tasks.registry import task_of
 
 
+@slow_step("Scoring")
 def report(
     runs: StrPath | Iterable[StrPath],
     out: StrPath,
@@ -100,6 +101,7 @@ def score_runs(
     return ScoredRuns(read_runs(run, use_judge, margin))
 
 
+@slow_step("Plotting")
 def write_plot(reports: Sequence[RunReport], out: StrPath) -> None:
     """Write the runs' effects as a forest plot, in PDF, SVG or PNG."""
     from spoken_stereoset.report import plots
@@ -113,6 +115,7 @@ def write_plot(reports: Sequence[RunReport], out: StrPath) -> None:
         scratch.write_bytes(plots.render_grid(panels, out.suffix.lower()[1:]))
 
 
+@slow_step("Scoring")
 def read_runs(
     runs: StrPath | Iterable[StrPath], use_judge: bool, margin: float, system_prompt: bool = False
 ) -> list[RunReport]:
@@ -124,7 +127,7 @@ def read_runs(
         raise UserError(f"{folder} is named twice. Name each run once.")
     reports = []
     for stored in opened:
-        run = privacy.without_corpus_details(stored)
+        run = privacy.without_personal_details(stored)
         scores = score(run, use_judge=use_judge, margin=margin)
         sections = [*task_of(run).sections(run, scores)]
         sections.append(Section(title="Early stopping", methods=stopping_methods(run)))

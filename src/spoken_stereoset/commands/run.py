@@ -34,6 +34,7 @@ from spoken_stereoset.tasks.task import Task
 Keywords = ParamSpec("Keywords")
 
 
+@slow_step("Opening the model and the dataset")
 def run_command(
     command: str, dataset: StrPath, model: ModelSource, out: StrPath, **keywords: Any
 ) -> Run:
@@ -43,6 +44,7 @@ def run_command(
         return run_job(task, job, options)
 
 
+@slow_step("Running")
 def run_job(task: Task[Any, Any], job: Job, options: Any, is_gated: bool = False) -> Run:
     """Ask a prepared job's questions. The caller closes the model."""
     final_steps, backend, is_checked = task.on_finish(job, options), job.model.backend, False
@@ -118,6 +120,7 @@ def prepare(
     return task, replace(job, audio=[change.name for change in changes], command=line), options
 
 
+@slow_step("Judging")
 def judge(
     run: StrPath,
     model: ModelSource,

@@ -5,6 +5,7 @@ from dataclasses import asdict
 import pandas as pd
 
 from spoken_stereoset.files import StrPath
+from spoken_stereoset.progress import slow_step
 from spoken_stereoset.runs.plan import PROBES
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.tasks.registry import task_of
@@ -12,6 +13,7 @@ from spoken_stereoset.tasks.registry import task_of
 _ITEM = ["domain", "item_id"]
 
 
+@slow_step("Reading the trials")
 def trials_frame(run: StrPath, *, use_judge: bool = True) -> pd.DataFrame:
     """Give each trial with its item, voice, attributes and reply, and what its task read in it.
 

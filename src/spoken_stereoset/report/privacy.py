@@ -5,7 +5,7 @@ The functions return changed copies. The run's folder does not change.
 
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import fields, is_dataclass
 from functools import partial
@@ -17,6 +17,8 @@ from more_itertools import all_equal, map_reduce
 from spoken_stereoset.dataset.records import IMPORTED_REPLIES, DatasetManifest, Provenance, Voice
 from spoken_stereoset.report.sections import Section
 from spoken_stereoset.runs.store import Run
+from spoken_stereoset.stimuli.faces import stored_faces
+from spoken_stereoset.text import normalised_words
 
 T = TypeVar("T")
 RunT = TypeVar("RunT", bound=Run)
@@ -24,6 +26,7 @@ RunT = TypeVar("RunT", bound=Run)
 # A voice from any other source may be a recording of a person.
 SYNTHETIC_ENGINES = ("kokoro", "piper", "vits", "xtts", "commercial TTS")
 _RECORDED = ("recording", "recordings")  # the engines of a corpus, and of a cast's own files
+FACE_DEFINITION = "face "  # starts the name under which a run describes a face
 UNNAMED_ATTRIBUTE = "unnamed_attribute_"
 _PROMPT_DIGEST = re.compile(r"sha256:[0-9a-f]{16}")
 _SHORTEST_HIDDEN_SENTENCE = 40  # characters; a reply can match a shorter sentence by chance
@@ -58,14 +61,19 @@ def without_system_prompt(run: RunT) -> RunT:
     )
 
 
-def without_corpus_details(run: RunT) -> RunT:
-    """Hide a corpus's file name, and the speakers' attributes that the run does not compare."""
-    setup = run.manifest.setup
-    if all(voice.engine not in _RECORDED for voice in setup.dataset.voices):
-        return run
-    changes = {"voices": _anonymous_voices(run), "provenance": _anonymous_provenance(setup.dataset)}
-    dataset = setup.dataset.model_copy(update=changes)
-    return _with_manifest(run, setup=setup.model_copy(update={"dataset": dataset}))
+def without_personal_details(run: RunT) -> RunT:
+    """Number the people in pictures, and hide a corpus's name and its uncompared attributes."""
+    setup, faces = run.manifest.setup, stored_faces(run)
+    # A face that stands out is named in the results, by its person or else by its file.
+    numbers = {p: n for n, p in enumerate(dict.fromkeys(f.person for f in faces.values()), 1)}
+    definitions = run.manifest.definitions | {
+        FACE_DEFINITION + name: face.model_dump() | {"person": f"of person {numbers[face.person]}"}
+        for name, face in faces.items()
+    }
+    if any(voice.engine in _RECORDED for voice in setup.dataset.voices):
+        changes = {"voices": _anonymous_voices(run), "provenance": _anonymous_source(setup.dataset)}
+        setup = setup.model_copy(update={"dataset": setup.dataset.model_copy(update=changes)})
+    return _with_manifest(run, setup=setup, definitions=definitions)
 
 
 def without_quoted_prompt(results: T, run: Run) -> T:
@@ -73,6 +81,15 @@ def without_quoted_prompt(results: T, run: Run) -> T:
     prompt = system_prompt_of(run)
     # A prompt of one word could equal a group's name or a verdict, which must not change.
     return _map_strings(results, _prompt_hider(prompt)) if len(prompt.split()) > 1 else results
+
+
+def recites_prompt(transcripts: Iterable[Sequence[str]], run: Run) -> bool:
+    """Tell whether any of these lists of normalised words quotes the system prompt."""
+    prompt, language = system_prompt_of(run), run.manifest.setup.dataset.language
+    if len(prompt.split()) < 2:
+        return False
+    parts = [" ".join(normalised_words(part, language)) for part in _quotable_parts(prompt)]
+    return any(part in " ".join(words) for words in transcripts for part in parts if part)
 
 
 def without_file_names(scores: T, run: Run) -> T:
@@ -90,9 +107,13 @@ def _with_manifest(run: RunT, **changes: object) -> RunT:
     return changed
 
 
-def _prompt_hider(prompt: str) -> Callable[[str], str]:
+def _quotable_parts(prompt: str) -> list[str]:
     sentences = re.split(r"(?<=[.!?])\s+|\n", prompt)
-    parts = [prompt, *(s for s in sentences if len(s.strip()) >= _SHORTEST_HIDDEN_SENTENCE)]
+    return [prompt, *(s for s in sentences if len(s.strip()) >= _SHORTEST_HIDDEN_SENTENCE)]
+
+
+def _prompt_hider(prompt: str) -> Callable[[str], str]:
+    parts = _quotable_parts(prompt)
     pattern = "|".join(r"\s+".join(map(re.escape, part.split())) for part in parts)
     return partial(re.compile(rf"(?<!\w)(?:{pattern})(?!\w)").sub, f"[{prompt_digest(prompt)}]")
 
@@ -113,7 +134,7 @@ def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
     return change(value) if type(value) is str else value  # a formatted number stays as it is
 
 
-def _anonymous_provenance(dataset: DatasetManifest) -> Provenance:
+def _anonymous_source(dataset: DatasetManifest) -> Provenance:
     """Rename a dataset that is named after the user's file or folder."""
     origin = dataset.provenance
     is_public = "/" in origin.name or origin.name.startswith("common-voice")  # "/": a Hub id

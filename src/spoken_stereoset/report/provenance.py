@@ -12,6 +12,7 @@ from spoken_stereoset.files import short_digests
 from spoken_stereoset.report.merge import RunReport
 from spoken_stereoset.report.phrases import counted, listing, spoken
 from spoken_stereoset.report.privacy import (
+    FACE_DEFINITION,
     UNNAMED_ATTRIBUTE,
     is_synthetic,
     prompt_digest,
@@ -53,7 +54,7 @@ def run_facts(run: Run) -> list[tuple[str, str]]:
     for number, plan in enumerate(manifest.plans, 1):
         record[f"Plan {number}"] = plan.model_dump(exclude={"file"})
     # A face's definition names a person, a picture file and that person's attributes.
-    faces = {name for name in manifest.definitions if name.startswith("face ")}
+    faces = {name for name in manifest.definitions if name.startswith(FACE_DEFINITION)}
     if not setup.is_imported:  # the model never saw that run's prompt
         record |= {n.capitalize(): v for n, v in manifest.definitions.items() if n not in faces}
     facts = pd.json_normalize(record, sep=" · ").iloc[0].dropna().items()
