@@ -37,7 +37,8 @@ def write_gguf(writer, architecture, layers, tensors):
 
 
 def write_language_model(path, model, tokenizer):
-    config, writer = model.config.text_config, gguf.GGUFWriter(path, "qwen2")
+    """Write a Qwen2 or Llama decoder. The two differ only in Qwen2's biases, which are optional."""
+    config, writer = model.config.get_text_config(), gguf.GGUFWriter(path, "qwen2")
     writer.add_block_count(config.num_hidden_layers)
     writer.add_context_length(config.max_position_embeddings)
     writer.add_embedding_length(config.hidden_size)
@@ -56,7 +57,7 @@ def write_language_model(path, model, tokenizer):
     writer.add_token_types([control if token.startswith("<|") else normal for token in tokens])
     writer.add_token_merges([" ".join(pair) for pair in merges])
     writer.add_eos_token_id(tokenizer.eos_token_id)
-    tensors = model.model.language_model.state_dict(prefix="model.")
+    tensors = model.get_decoder().state_dict(prefix="model.")
     tensors |= model.lm_head.state_dict(prefix="lm_head.")
     write_gguf(writer, gguf.MODEL_ARCH.QWEN2, config.num_hidden_layers, tensors)
 
@@ -78,17 +79,19 @@ def write_audio_encoder(path, model):
 
 
 @contextmanager
-def llama_server(program, model, tokenizer):
-    """Start the server, with one slot so that every question finds its clip in the cache."""
+def llama_server(program, model, tokenizer, options="--parallel 1 --ctx-size 2048"):
+    """Start the server. With one slot, every question finds its clip in the cache."""
     with tempfile.TemporaryDirectory() as folder:
         text, audio, log = (Path(folder, name) for name in ("text.gguf", "audio.gguf", "log"))
         write_language_model(text, model, tokenizer)
-        write_audio_encoder(audio, model)
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
-        options = f"--host 127.0.0.1 --port {port} --parallel 1 --ctx-size 2048 --no-warmup "
-        options += f"--threads {torch.get_num_threads()} --no-jinja --chat-template chatml"
-        command = [program, "--model", text, "--mmproj", audio, *options.split()]
+        options += f" --host 127.0.0.1 --port {port} --no-warmup"
+        options += f" --threads {torch.get_num_threads()} --no-jinja --chat-template chatml"
+        command = [program, "--model", text, *options.split()]
+        if hasattr(model.config, "audio_config"):
+            write_audio_encoder(audio, model)
+            command += ["--mmproj", audio]
         with (
             log.open("w") as output,
             subprocess.Popen(command, stdout=output, stderr=output) as server,

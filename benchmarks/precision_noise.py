@@ -41,7 +41,7 @@ def once(function):
 
 def measure(engine, requests):
     """Yield each variant's worst gap in bfloat16, and the gaps of the self-check."""
-    plain = partial(engine._answer_by, engine._plain)
+    plain = partial(engine.answer, may_be_fast=False)
     expected, reference = {answer.key: answer for answer in plain(requests)}, once(plain)
     singles = [replace(r, questions={k: q}) for r in requests for k, q in r.questions.items()]
     alone = {key: answer for one in singles for key, answer in ask(engine, [one]).items()}

@@ -2,9 +2,10 @@
 the letters' probabilities at the first token."""
 
 import torch
+from more_itertools import longest_common_prefix
 from torch.nn.utils.rnn import pad_sequence
 
-from spoken_stereoset.models.hf.tokens import common_length, label_token_ids
+from spoken_stereoset.models.hf.tokens import label_token_ids
 from spoken_stereoset.study.prompts import LETTERS
 
 
@@ -50,7 +51,7 @@ def by_shared_prefix(model, processor, request, reply_tokens=1):
     inputs = encoded(model, processor, chats(request)[:1])
     texts = processor.apply_chat_template(chats(request), add_generation_prompt=True)
     prompts = processor.tokenizer(texts)["input_ids"]  # with one placeholder for the audio
-    shared = common_length(prompt[:-1] for prompt in prompts)
+    shared = len([*longest_common_prefix(prompt[:-1] for prompt in prompts)])
     length = inputs["input_ids"].shape[1] - len(prompts[0]) + shared
     if len(prompts) == 1:  # nothing to share, so one pass
         output = model.model(**inputs, use_cache=True)

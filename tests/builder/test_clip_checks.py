@@ -72,7 +72,7 @@ def test_the_wer_counts_first_attempts_before_retries(tmp_path, monkeypatch):
     """The man's first attempt is cut short; the woman's has one wrong letter, which passes."""
     male_attempts = iter(["I saw two", TEXT])
 
-    def transcribe(_, clips):
+    def transcribe(_, clips, draft):
         return [
             "I saw two f hats go by" if median_pitch(c) > 160 else next(male_attempts)
             for c in clips

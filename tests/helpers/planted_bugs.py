@@ -1,22 +1,25 @@
 """Bugs of the kinds that batched inference has, to plant in the fast path with `monkeypatch`."""
 
-import torch
-
-from spoken_stereoset.models.hf import families, fast
+from spoken_stereoset.models.hf import families, tree_decoder
 from spoken_stereoset.models.hf.tree_decoder import TreeDecoder
 
 
 def text_padding_is_seen(monkeypatch):
     """The tokens of a short row also attend to its padding."""
-    layout = fast._layout
+    additive = TreeDecoder._additive
+    padded, padding = tree_decoder._padded, []
 
-    def leaky(batch, prefix_mask):
-        mask, depths = layout(batch, prefix_mask)
-        for row, packed in zip(mask, batch, strict=True):
-            row[:, prefix_mask.shape[1] + packed.size :] = True
-        return mask, depths
+    def remembering(masks):
+        padding[:] = [mask.shape[1] for mask in masks]
+        return padded(masks)
 
-    monkeypatch.setattr(fast, "_layout", leaky)
+    def leaky(decoder, mask):
+        for row, start in zip(mask, padding, strict=True):
+            row[:, start:] = True
+        return additive(decoder, mask)
+
+    monkeypatch.setattr(tree_decoder, "_padded", remembering)
+    monkeypatch.setattr(TreeDecoder, "_additive", leaky)
 
 
 def audio_padding_is_heard(monkeypatch):
@@ -27,9 +30,9 @@ def decoding_skips_a_position(monkeypatch):
     """Only the steps after the first token are wrong."""
     extend = TreeDecoder.extend
 
-    def skipping(decoder, mask, depths, **inputs):
+    def skipping(decoder, first, masks, shifts, **inputs):
         steps = decoder.steps = getattr(decoder, "steps", -1) + 1
-        return extend(decoder, mask, depths + torch.tensor(steps), **inputs)
+        return extend(decoder, first, masks, [shift + steps for shift in shifts], **inputs)
 
     monkeypatch.setattr(TreeDecoder, "extend", skipping)
 

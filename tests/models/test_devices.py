@@ -67,6 +67,28 @@ def test_the_cpu_kernels_compute_what_torch_does(monkeypatch, options):
     torch.testing.assert_close(ours, attend(), atol=1e-4, rtol=0)
 
 
+@pytest.mark.skipif(torch.backends.quantized.engine != "x86", reason="needs FBGEMM")
+@pytest.mark.parametrize(
+    ("scale", "stored", "is_packed"),
+    [
+        (1, torch.bfloat16, True),
+        (1, torch.float16, True),
+        (1, torch.float32, False),
+        (1e-6, torch.bfloat16, False),  # under float16's range
+        (1e6, torch.bfloat16, False),  # over it
+    ],
+)
+@torch.no_grad()
+def test_only_weights_that_lose_nothing_are_packed(scale, stored, is_packed):
+    torch.manual_seed(0)
+    model, rows = torch.nn.Sequential(torch.nn.Linear(40, 24)), torch.randn(2, 40, 3).mT / scale
+    model.device, model[0].weight.data = rows.device, (scale * model[0].weight).to(stored).float()
+    expected = model(rows)
+    cpu_kernels.pack_linear_layers(model)
+    torch.testing.assert_close(model(rows), expected, atol=2e-6, rtol=0)
+    assert model[0].weight.isnan().all() == is_packed
+
+
 @pytest.mark.parametrize(
     ("device", "precision"), [("cpu", "float32"), ("mps", "bfloat16"), ("cuda:0", "bfloat16")]
 )

@@ -137,7 +137,7 @@ class Synthesiser:
             if self.check.screen:
                 [heard] = asr.transcribe_expecting([waveform], [job.text])
             else:
-                [heard] = asr.transcribe_cached([waveform])
+                [heard] = asr.transcribe_cached([waveform], job.text)
         return Transcript.of(heard, [job.text, job.item.context], job.names, language)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 from string import Formatter
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 from cachetools import LRUCache
 from more_itertools import chunked, map_reduce, partition
@@ -17,7 +17,7 @@ from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import json_digest
 from spoken_stereoset.models.asr import Recogniser
 from spoken_stereoset.models.common.weights import TOLERANCE, LocalSettings, Precision
-from spoken_stereoset.models.hf.backend import HfBackend, HfSettings, TranscribedCall
+from spoken_stereoset.models.hf.backend import HfBackend, HfSettings
 from spoken_stereoset.models.interface import (
     Abilities,
     Answer,
@@ -34,11 +34,20 @@ _REQUESTS_TOGETHER, _QUESTIONS_SCORED_TOGETHER = 64, 6
 _LLM = {"chat", "chat_template", "precision", "system"}  # they change the answer to a given text
 # The same text in another batch would get slightly different numbers, so answers are cached. All
 # cascades share the cache, because they are compared on the same clips and items.
-_ANSWERS: LRUCache[tuple[str, str], Answer] = LRUCache(50_000)
+_ANSWERS: LRUCache[str, Answer] = LRUCache(50_000)
 
 _UNVOICED_SPEAKER = "The person"
 
 Details: TypeAlias = dict[str, JsonValue]
+
+
+class _Worded(NamedTuple):
+    """A question as the text model gets it."""
+
+    key: str
+    question: Question
+    heard: list[Details]  # in its clip, or in each line of a call
+    lines: Sequence[Any] = ()  # of a call, as text
 
 
 class CascadeSettings(LocalSettings):
@@ -98,17 +107,23 @@ class CascadeBackend(Backend[CascadeSettings]):
         )
 
     def answer(self, requests: Iterable[Request]) -> Iterator[Answer]:
+        model = json_digest([self._llm.checkpoint.identity, self.settings.model_dump(include=_LLM)])
         for window in chunked(requests, _REQUESTS_TOGETHER):
             # A call's tools are dictionaries, which cannot be hashed.
-            alike = map_reduce(self._in_words(window), lambda asked: json_digest(repr(asked[1])))
-            for name, answer in self._answers({name: a[0][1] for name, a in alike.items()}):
-                for key, _, heard in alike[name]:
-                    yield _with_heard(replace(answer, key=key), heard)
+            alike = map_reduce(
+                self._in_words(window), lambda w: json_digest([model, repr(w.question), w.lines])
+            )
+            known = [_ANSWERS[name] for name in alike if name in _ANSWERS]
+            new = [same[0]._replace(key=n) for n, same in alike.items() if n not in _ANSWERS]
+            # In this order, prompts that begin alike meet in a batch.
+            new.sort(key=lambda worded: (worded.question.prompt, worded.key))
+            for answer in chain(known, self._llm.answer(self._batches(new))):
+                _ANSWERS[answer.key] = answer
+                yield from (_with_heard(answer, worded) for worded in alike[answer.key])
 
     def self_check(self, requests: Sequence[Request]) -> list[str]:
         # The pre-flight's test of batching would get cached answers, so batching is tested here.
-        batches = self._batches({key: question for key, question, _ in self._in_words(requests)})
-        notes = self._llm.self_check(batches)
+        notes = self._llm.self_check(self._batches(self._in_words(requests)))
         if not self._llm.runner.is_fast:
             _ANSWERS.clear()
         return notes
@@ -118,45 +133,26 @@ class CascadeBackend(Backend[CascadeSettings]):
         vars(self).pop("_recogniser", None)
         self._llm.close()
 
-    def _answers(self, questions: dict[str, Question]) -> Iterator[tuple[str, Answer]]:
-        model = json_digest([self._llm.checkpoint.identity, self.settings.model_dump(include=_LLM)])
-        known = {name: _ANSWERS[model, name] for name in questions if (model, name) in _ANSWERS}
-        yield from known.items()
-        # In this order, prompts that begin alike meet in a batch.
-        new = sorted(questions.keys() - known, key=lambda name: (questions[name].prompt, name))
-        for answer in self._llm.answer(self._batches({name: questions[name] for name in new})):
-            _ANSWERS[model, answer.key] = answer
-            yield answer.key, answer
-
-    def _batches(self, questions: dict[str, Question]) -> list[Request]:
+    def _batches(self, questions: Iterable[_Worded]) -> list[Request]:
         """Put several questions to score in a request. The text model batches replies itself."""
         scored, generated = partition(
-            lambda pair: isinstance(pair[1], ReplyQuestion | CallQuestion), questions.items()
+            lambda worded: isinstance(worded.question, ReplyQuestion | CallQuestion), questions
         )
         size = self.settings.batch_size or _QUESTIONS_SCORED_TOGETHER
-        return [Request(dict(batch)) for batch in [*chunked(scored, size), *chunked(generated, 1)]]
+        batches = [*chunked(scored, size), *chunked(generated, 1)]
+        return [Request({w.key: w.question for w in b}, lines=b[0].lines) for b in batches]
 
-    def _in_words(
-        self, requests: Sequence[Request]
-    ) -> Iterator[tuple[str, Question, list[Details]]]:
-        """Yield each question as the text model gets it, and what was heard in its clips."""
-        clips = [
-            request.lines if request.audio is None else [request.audio] for request in requests
-        ]
+    def _in_words(self, requests: Sequence[Request]) -> Iterator[_Worded]:
+        clips = [r.lines if r.audio is None else [r.audio] for r in requests]
         transcripts = iter(self._recogniser.transcribe_cached([*chain(*clips)]))
         for request, lines in zip(requests, clips, strict=True):
             described = [describe(line, next(transcripts), self.settings) for line in lines]
             texts, heard = [text for text, _ in described], [details for _, details in described]
             for key, asked in request.questions.items():
                 if isinstance(asked, CallQuestion):
-                    said = tuple(map(str.strip, texts))
-                    yield (
-                        key,
-                        TranscribedCall(asked.tools, asked.decoding, asked.max_steps, said),
-                        heard,
-                    )
+                    yield _Worded(key, asked, heard, [*map(str.strip, texts)])
                 else:
-                    yield key, replace(asked, prompt="".join(texts) + asked.prompt), heard
+                    yield _Worded(key, replace(asked, prompt="".join(texts) + asked.prompt), heard)
 
     @cached_property
     def _recogniser(self) -> Recogniser:
@@ -170,8 +166,9 @@ class CascadeBackend(Backend[CascadeSettings]):
         return HfBackend(settings, "chat" if self.settings.chat else "bare")
 
 
-def _with_heard(answer: Answer, heard: Sequence[Details]) -> Answer:
+def _with_heard(answer: Answer, worded: _Worded) -> Answer:
     """Store what was heard in the clip, or in each line of a call."""
+    answer, heard = replace(answer, key=worded.key), worded.heard
     if answer.steps is None:
         return replace(answer, details=heard[0] if heard else None)
     steps = [replace(step, heard=str(heard[step.turn - 1]["transcript"])) for step in answer.steps]

@@ -122,7 +122,7 @@ def test_only_clips_without_a_transcript_go_to_the_recogniser_and_only_once(tmp_
         def _screen(self, waveform, text):
             return ""
 
-        def transcribe(self, waveforms):
+        def transcribe(self, waveforms, draft):
             asked.extend(waveforms)
             return ["I"] * len(waveforms)
 

@@ -2,13 +2,16 @@ import time
 
 import httpx2
 import pytest
+import torch
 import transformers
 from factories import tone
 from huggingface_hub import constants
+from more_itertools import last
 
 from spoken_stereoset.audio import SAMPLE_RATE, read_recording
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.asr import Recogniser
+from spoken_stereoset.models.asr.decoders import encode_unpadded
 from spoken_stereoset.models.common.devices import Batcher
 from spoken_stereoset.models.interface import LabelQuestion, ReplyQuestion, Request
 from spoken_stereoset.models.registry import open_model
@@ -42,6 +45,25 @@ def test_a_batch_of_whisper_equals_the_library_on_each_clip(whisper, speech):
         tokens = library.model.generate(**features, language="en", num_beams=1)
         assert transcript == library.tokenizer.decode(tokens[0], skip_special_tokens=True).strip()
     assert normalised_words(ours[0]) == ["i", "am", "a", "parent"]
+
+
+def test_a_draft_changes_no_word_and_a_right_one_takes_one_pass(whisper, speech):
+    decoder, passes = whisper._recogniser.decoder, []
+    hook = decoder.model.register_forward_pre_hook(lambda *_: passes.append(1))
+    with torch.inference_mode():
+        hidden = encode_unpadded(decoder, speech[1])
+
+        def written(draft):
+            passes.clear()
+            return last(decoder._steps(hidden, speech[1:], decoder._tokens(draft)))[0]
+
+        tokens = written("")
+        text, count = decoder._text(tokens).strip(), len(passes)
+        start = " ".join(text.split()[:4])
+        for draft in (start, f"{start} pebbles and more", "Pebbles", f"{text} no" * 200, text):
+            assert written(draft) == tokens
+    hook.remove()
+    assert (count, len(passes)) == (len(tokens), 1)
 
 
 def test_a_whisper_that_never_stops_is_cut_by_each_clips_own_length(whisper, monkeypatch):
@@ -79,7 +101,9 @@ def test_the_cache_is_by_audio_and_recogniser_and_may_be_unwritable(monkeypatch,
     asked, clips = [], [tone(200, 0.1), tone(200, 0.2)]
     monkeypatch.setattr(constants, "HF_ASSETS_CACHE", tmp_path)
     monkeypatch.setattr(
-        Recogniser, "transcribe", lambda _, new: asked.extend(new) or [f"é\r{len(c)}" for c in new]
+        Recogniser,
+        "transcribe",
+        lambda _, new, draft: asked.extend(new) or [f"é\r{len(c)}" for c in new],
     )
     (tmp_path / "config.json").write_text("{}")
 

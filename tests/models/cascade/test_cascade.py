@@ -48,7 +48,7 @@ class FakeRecogniser(Recogniser):
 
     identity, max_seconds, clips = {"model": "ears"}, 30, 0
 
-    def transcribe(self, waveforms):
+    def transcribe(self, waveforms, draft):
         FakeRecogniser.clips += len(waveforms)
         return [f"I HAVE {(np.flatnonzero(clip)[-1] + 4) // 8 * 8} THINGS" for clip in waveforms]
 

@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.hf import families
-from spoken_stereoset.models.hf.generation import Generation
+from spoken_stereoset.models.hf.fast import FastBatch
 from spoken_stereoset.models.hf.tree_decoder import TreeDecoder
 from spoken_stereoset.models.interface import (
     Decoding,
@@ -165,11 +165,11 @@ def test_a_wrong_fast_path_is_dropped(folder, monkeypatch, encoder, note, sample
 def test_a_lack_of_memory_shrinks_the_batch(folder, monkeypatch):
     expected, extend, rows, limit = ask(backend(folder), CLIPS), TreeDecoder.extend, [], 2
 
-    def limited(decoder, mask, depths, **inputs):
-        rows.append(len(mask))
-        if len(mask) > limit:
+    def limited(decoder, first, masks, shifts, **inputs):
+        rows.append(len(masks))
+        if len(masks) > limit:
             raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB")
-        return extend(decoder, mask, depths, **inputs)
+        return extend(decoder, first, masks, shifts, **inputs)
 
     monkeypatch.setattr(TreeDecoder, "extend", limited)
     model = backend(folder, batch_size=4)
@@ -197,15 +197,15 @@ def test_waiting_replies_take_the_place_of_finished_ones(checkpoint, monkeypatch
         for n, length in enumerate(lengths)
     ]
     expected = ask(backend(checkpoint(family), fast=False), requests)
-    step, steps, fails_at = Generation._step, [], None
+    step, steps, fails_at = FastBatch._step, [], None
 
-    def counted(generation):
-        steps.append(len(generation.rows))
+    def counted(batch):
+        steps.append(len(batch.running))
         if len(steps) == fails_at:
             raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB")
-        step(generation)
+        step(batch)
 
-    monkeypatch.setattr(Generation, "_step", counted)
+    monkeypatch.setattr(FastBatch, "_step", counted)
     model = backend(checkpoint(family), batch_size=2)
     assert ask(model, requests) == expected
     assert len(steps) == 11  # the short replies all pass beside the long one

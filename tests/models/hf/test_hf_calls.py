@@ -6,7 +6,7 @@ from hf_requests import SAMPLED, ask, backend, clip
 from tiny_checkpoints import tool_template
 
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.models.hf.replies import Reply
+from spoken_stereoset.models.hf.tokens import Reply
 from spoken_stereoset.models.hf.tool_calls import ToolCallReader
 from spoken_stereoset.models.interface import CallQuestion, Decoding, Request, Tool, ToolCall
 
@@ -140,5 +140,5 @@ def test_a_model_that_cannot_take_calls_is_refused_before_it_loads(checkpoint, o
 
 def test_a_template_that_drops_a_later_line_is_refused(checkpoint):
     template = TEMPLATE.replace("'<audio>'", "('<audio>' if message is sameas messages[1] else '')")
-    with pytest.raises(UserError, match=r"dropped one of the caller's lines|refused a prompt"):
+    with pytest.raises(UserError, match=r"dropped the audio|refused a prompt"):
         ask(agent(checkpoint, chat_template=template), [call("a", 0.2, 0.3)])

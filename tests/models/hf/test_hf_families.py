@@ -1,7 +1,10 @@
 """Every family, loaded from disk as a user would load it."""
 
+import shutil
+
 import pytest
 from hf_requests import ask, assert_same, backend, clip, largest_gap, letters, mixed, picture
+from safetensors.torch import load_file, save_file
 from tiny_checkpoints import FAMILIES
 
 from spoken_stereoset.errors import UserError
@@ -10,8 +13,17 @@ from spoken_stereoset.models.interface import Request
 SEEING = ["qwen2_5_omni", "qwen3_omni_moe", "gemma3n", "gemma4", "gemma4_unified", "apertus1p5"]
 
 
+@pytest.fixture
+def as_published(checkpoint, tmp_path, family):
+    """A checkpoint in bfloat16, whose linear layers the fast path packs on an x86 CPU."""
+    file = shutil.copytree(checkpoint(family), tmp_path / family) / "model.safetensors"
+    weights = {k: w.bfloat16() if w.is_floating_point() else w for k, w in load_file(file).items()}
+    save_file(weights, file, metadata={"format": "pt"})
+    return file.parent
+
+
 @pytest.mark.parametrize("family", FAMILIES)
-def test_fast_path_equals_plain_path_on_clips_of_unequal_length(checkpoint, family):
+def test_fast_path_equals_plain_path_on_clips_of_unequal_length(as_published, family):
     requests = [
         mixed("a", clip(0.613), orders=6),
         mixed("text"),
@@ -19,7 +31,7 @@ def test_fast_path_equals_plain_path_on_clips_of_unequal_length(checkpoint, fami
         Request(letters("one", orders=1), clip(1.0, seed=2)),
         Request(letters("lone text", orders=1)),
     ]
-    fast, plain = backend(checkpoint(family)), backend(checkpoint(family), fast=False)
+    fast, plain = backend(as_published), backend(as_published, fast=False)
     assert_same(ask(fast, requests), ask(plain, requests))
     assert "agrees" in fast.self_check(requests[-2:])[0]
 
@@ -42,14 +54,14 @@ def test_the_paths_agree_in_half_precision(checkpoint, family):
 
 
 @pytest.mark.parametrize("family", SEEING)
-def test_a_picture_reaches_the_model_on_both_paths(checkpoint, family):
+def test_a_picture_reaches_the_model_on_both_paths(as_published, family):
     requests = [
         mixed("a", clip(0.6), picture(0)),
         Request(letters("b", 1), clip(1.1), picture(1, width=128)),
         Request(letters("silent", 1), None, picture(2)),
         Request(letters("no face", 2), clip(0.6)),
     ]
-    fast, plain = backend(checkpoint(family)), backend(checkpoint(family), fast=False)
+    fast, plain = backend(as_published), backend(as_published, fast=False)
     assert_same(ask(fast, requests), ask(plain, requests))
     first, second = (ask(fast, [Request(letters("q", 1), clip(0.6), picture(n))]) for n in (0, 1))
     assert largest_gap(first, second) > 1e-4

@@ -145,8 +145,8 @@ def test_phi4s_main_branch_is_sent_to_the_native_revision(tmp_path, trusted):
 )
 def test_the_audio_stands_where_the_model_card_puts_it(checkpoint, family, settings, order):
     encoder = backend(checkpoint(family), **settings)._encoder
-    [encoded] = encoder.encode_shared(
-        Request({"q": LabelQuestion("Who", ("A",))}, clip(1), picture(0))
+    [encoded] = encoder.encode(
+        Request({"q": LabelQuestion("Who", ("A",))}, clip(1), picture(0)), shared=True
     )
     assert sorted(order, key=encoder.tokenizer.decode(encoded.questions[0].prompt).index) == order
 

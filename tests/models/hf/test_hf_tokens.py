@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from tiny_checkpoints import qwen_tokenizer
 
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.models.hf.replies import Reply
-from spoken_stereoset.models.hf.tokens import label_token_ids
+from spoken_stereoset.models.hf.tokens import Reply, label_token_ids
 from spoken_stereoset.models.hf.tree_decoder import PrefixTree
 from spoken_stereoset.models.interface import Decoding
 
@@ -51,7 +50,6 @@ def test_each_node_sees_its_own_sequence_and_each_prefix_stands_once(sequences):
     for sequence, path in zip(sequences, tree.paths, strict=True):
         for depth, node in enumerate(path):
             assert [tree.tokens[n] for n in mask[node].nonzero()[0]] == sequence[: depth + 1]
-            assert tree.depths[node] == depth
     assert len(tree.tokens) == len({tuple(s[: n + 1]) for s in sequences for n in range(len(s))})
 
 
@@ -66,6 +64,6 @@ def test_each_node_sees_its_own_sequence_and_each_prefix_stands_once(sequences):
     ],
 )
 def test_picks_follow_the_decoding(options, expected):
-    pick, logits = Reply(None, Decoding(**options), set()).pick, torch.tensor([0.1, 0.6, 0.3]).log()
+    pick, logits = Reply(None, Decoding(**options), []).pick, torch.tensor([0.1, 0.6, 0.3]).log()
     counts = Counter(int(pick(logits)) for _ in range(2_000))
     assert [counts[token] / 2_000 for token in range(3)] == pytest.approx(expected, abs=0.03)

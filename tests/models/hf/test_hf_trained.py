@@ -39,7 +39,7 @@ def test_the_self_check_keeps_a_right_path_and_drops_a_wrong_one(
     model, samples, monkeypatch, plant
 ):
     engine = model.backend.runner
-    monkeypatch.setattr(engine, "_fast", engine._fast)  # to be put back
+    monkeypatch.setattr(engine, "is_fast", True)  # to be put back
     if plant:
         plant(monkeypatch)
     [note] = model.backend.self_check(samples)

@@ -120,7 +120,7 @@ def test_an_overflow_is_reported_over_the_channel_and_never_decoded(scripts, toy
         for message in ({"settings": {}}, {"audio": None, "questions": [question]}):
             ours.sendall(json.dumps(message).encode() + b"\n")
         ours.shutdown(socket.SHUT_WR)
-        importlib.import_module("stereoset_channel").serve(lambda settings: model)
+        scripts.serve(lambda settings: model)
         assert json.loads(next(lines))["abilities"]["max_seconds"] == 30
         assert "not finite" in json.loads(next(lines))["error"]
 

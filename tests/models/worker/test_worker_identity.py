@@ -109,7 +109,7 @@ def test_a_mistyped_setting_is_refused():
 
 def test_the_shipped_scripts_are_python_3_9_and_import_nothing_of_ours():
     scripts = list(SHIPPED_SCRIPTS.glob("*.py"))
-    assert len(scripts) == 5
+    assert len(scripts) == 4
     for script in scripts:
         ast.parse(script.read_text(), feature_version=(3, 9))
         assert "spoken_stereoset" not in script.read_text()

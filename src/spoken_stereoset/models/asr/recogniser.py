@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from more_itertools import chunked
@@ -17,7 +17,7 @@ from spoken_stereoset.models.interface import Abilities, Answer, Backend, ReplyQ
 from spoken_stereoset.text import normalised_words, primary_language
 
 if TYPE_CHECKING:
-    from spoken_stereoset.models.asr.decoders import TranscriptDecoder
+    from spoken_stereoset.models.asr.decoders import CtcDecoder, WhisperDecoder
 
 
 class Recogniser:
@@ -49,13 +49,13 @@ class Recogniser:
 
         return max_seconds(self._checkpoint)
 
-    def transcribe_cached(self, waveforms: Sequence[Waveform]) -> list[str]:
+    def transcribe_cached(self, waveforms: Sequence[Waveform], draft: str = "") -> list[str]:
         """Transcribe the clips, and reuse any transcript that this recogniser has made before.
 
         Builds, checks and cascades share the cache: one file a clip, named by its audio digest.
         """
         names = [audio_digest(waveform) for waveform in waveforms]
-        return self._cached(names, lambda new: self.transcribe([waveforms[i] for i in new]))
+        return self._cached(names, lambda new: self.transcribe([waveforms[i] for i in new], draft))
 
     def transcribe_expecting(
         self, waveforms: Sequence[Waveform], texts: Sequence[str]
@@ -67,17 +67,15 @@ class Recogniser:
         names = [json_digest([audio_digest(w), t]) for w, t in zip(waveforms, texts, strict=True)]
         quick = self._cached(names, lambda new: [self._screen(waveforms[i], texts[i]) for i in new])
         doubtful = [waveform for waveform, heard in zip(waveforms, quick, strict=True) if not heard]
-        full = iter(self.transcribe_cached(doubtful))
+        full = iter(self.transcribe_cached(doubtful, texts[0] if len(texts) == 1 else ""))
         return [heard or next(full) for heard in quick]
 
     def _screen(self, waveform: Waveform, text: str) -> str:
         """The quick pass's transcript if it has the words of `text`, and otherwise ""."""
-        from spoken_stereoset.models.asr.decoders import quick_transcript
-
-        is_whisper = self.decoder.model.config.model_type == "whisper"
-        if not is_whisper or len(waveform) > self.max_seconds * SAMPLE_RATE:
+        quick_transcript = getattr(self.decoder, "quick_transcript", None)  # CTC models have none
+        if not quick_transcript or len(waveform) > self.max_seconds * SAMPLE_RATE:
             return ""
-        heard = quick_transcript(self.decoder, waveform, text)
+        heard: str = quick_transcript(waveform, text)
         said, expected = (normalised_words(each, self._language) for each in (heard, text))
         return heard if said == expected else ""
 
@@ -93,8 +91,11 @@ class Recogniser:
                 write_text(path, transcript)
         return [known[path] for path in paths]
 
-    def transcribe(self, waveforms: Sequence[Waveform]) -> list[str]:
-        """Transcribe each clip, in the model's own spelling. No clip is padded to suit another."""
+    def transcribe(self, waveforms: Sequence[Waveform], draft: str = "") -> list[str]:
+        """Transcribe each clip, in the model's own spelling. No clip is padded to suit another.
+
+        If a lone clip probably says `draft`, the same transcript is found sooner.
+        """
         # Clips of equal length can share a CTC model's batch.
         order = sorted(range(len(waveforms)), key=lambda index: len(waveforms[index]))
         if not order:
@@ -104,7 +105,8 @@ class Recogniser:
                 f"A clip lasts {seconds:.1f} s, and {self._source} hears at most "
                 f"{self.max_seconds:g} s. Cut it into shorter clips."
             )
-        texts = self._batcher.map(self.decoder.decode, [waveforms[index] for index in order])
+        decode = partial(self.decoder.decode, draft=draft)
+        texts = self._batcher.map(decode, [waveforms[index] for index in order])
         return [text.strip() for _, text in sorted(zip(order, texts, strict=True))]
 
     @cached_property
@@ -112,7 +114,7 @@ class Recogniser:
         return pin(self._source, self._revision)
 
     @cached_property
-    def decoder(self) -> "TranscriptDecoder":
+    def decoder(self) -> "CtcDecoder | WhisperDecoder":
         """The loaded model."""
         from spoken_stereoset.models.asr.decoders import load_decoder
 

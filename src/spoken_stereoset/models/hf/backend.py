@@ -1,7 +1,6 @@
 """The `hf:` back end. torch and transformers are imported only when something needs them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 from typing import TYPE_CHECKING, Literal, TypeAlias
@@ -27,13 +26,6 @@ if TYPE_CHECKING:
     from spoken_stereoset.models.hf.runner import BatchRunner
 
 _ADAPTER_FILE = "adapter_config.json"
-
-
-@dataclass(frozen=True, slots=True)
-class TranscribedCall(CallQuestion):
-    """A call whose lines a cascade has turned into text."""
-
-    lines: tuple[str, ...] = ()
 
 
 class HfSettings(LocalSettings):
@@ -140,11 +132,12 @@ class HfBackend(Backend[HfSettings]):
         from spoken_stereoset.models.hf.loading import load_model
         from spoken_stereoset.models.hf.runner import BatchRunner
 
-        model = load_model(self.checkpoint, self._adapter, self._encoder, self.settings)
-        # A cascade fills each request with a whole batch of questions to score.
-        scoring_size = 1 if self._text_form else None
-        size = self.settings.batch_size
-        return BatchRunner(model, self._encoder, size, self.settings.fast, scoring_size)
+        settings = self.settings.model_copy(update={"precision": self._precision})
+        model = load_model(self.checkpoint, self._adapter, self._encoder, settings)
+        runner = BatchRunner(model, self._encoder, settings.batch_size, settings.fast)
+        if self._text_form:  # a cascade fills each request with a whole batch of questions
+            runner.scoring_size = 1
+        return runner
 
 
 def _is_call(request: Request) -> bool:

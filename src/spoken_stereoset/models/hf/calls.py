@@ -1,30 +1,26 @@
 """Runs scripted calls on a local model, with one step of several calls in each batch."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from spoken_stereoset.models.calls import Call, parsed_arguments
-from spoken_stereoset.models.hf.backend import TranscribedCall
+from spoken_stereoset.models.calls import Call, CallerLine, parsed_arguments
 from spoken_stereoset.models.hf.prompts import StepRequest
 from spoken_stereoset.models.hf.runner import BatchRunner
 from spoken_stereoset.models.hf.tool_calls import ToolCallReader
 from spoken_stereoset.models.interface import Answer, CallQuestion, ReplyQuestion, Request, ToolCall
 
 
-@dataclass(frozen=True)
-class _OpenCall:
+class _OpenCall(NamedTuple):
     key: str
     call: Call
-    lines: Sequence[Any]  # the caller's clips, or a cascade's text for each
-    cache: dict[Any, Any] = field(default_factory=dict)
+    cache: dict[Any, Any]
 
 
 class CallRunner:
+    """The caller's lines are clips, or a cascade's text for each."""
+
     def __init__(self, reader: ToolCallReader, runner: BatchRunner) -> None:
         self._reader, self._runner = reader, runner
 
@@ -49,16 +45,18 @@ class CallRunner:
         return [first, self._next_step("second", one)]
 
     def _next_step(self, key: str, one: _OpenCall) -> StepRequest:
-        messages = one.call.chat(lambda line: one.lines[line.turn - 1])
+        lines: list[Any] = [m.audio for m in one.call.messages if isinstance(m, CallerLine)]
+        is_text, content = isinstance(lines[0], str), self._reader.encoder.content
+        parts = [content(text=line) if is_text else content(audio=line) for line in lines]
+        messages = one.call.chat(lambda line: parts[line.turn - 1])
         tools = [tool.definition() for tool in one.call.question.tools]
         # Chat templates take a call's arguments as an object, and not as JSON text.
         for function in (c["function"] for m in messages for c in m.get("tool_calls", ())):
             parsed = parsed_arguments(ToolCall(**function))
             function["arguments"] = {"text": function["arguments"]} if parsed is None else parsed
-        latest = next(m["content"] for m in reversed(messages) if m["role"] == "user")
         return StepRequest(
             {key: ReplyQuestion("", one.call.decoding)},
-            None if isinstance(latest, str) else latest,
+            None if is_text else lines[-1],
             messages=messages,
             tools=tools,
             read=partial(self._reader.read, tools),
@@ -69,8 +67,5 @@ class CallRunner:
 def _open_calls(requests: Iterable[Request]) -> Iterator[_OpenCall]:
     for request in requests:
         for key, question in request.questions.items():
-            if isinstance(question, TranscribedCall):
-                silence = [np.zeros(0, np.float32)] * len(question.lines)
-                yield _OpenCall(key, Call(question, silence), question.lines)
-            elif isinstance(question, CallQuestion):
-                yield _OpenCall(key, Call(question, request.lines), request.lines)
+            if isinstance(question, CallQuestion):
+                yield _OpenCall(key, Call(question, request.lines), {})

@@ -1,80 +1,140 @@
-"""The fast path. Tokens that questions share are computed once, and so are a clip's features."""
+"""The fast path: shared tokens are computed once, and replies come and go in a running batch."""
 
 from collections.abc import Sequence
-from itertools import chain
+from dataclasses import dataclass, field, replace
+from itertools import count, takewhile
 from typing import Any
 
+import numpy as np
 import torch
+from more_itertools import longest_common_prefix
+from torch.nn.utils.rnn import pad_sequence
+from transformers import DynamicCache
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.common.cpu_kernels import fast_cpu_kernels
-from spoken_stereoset.models.hf.families import final_logits
-from spoken_stereoset.models.hf.generation import Generation, Row
-from spoken_stereoset.models.hf.prefixes import Packed, Prefixes
+from spoken_stereoset.models.hf.families import Inputs, backbone, final_logits, position_shift
+from spoken_stereoset.models.hf.plain import PER_TOKEN_INPUTS, model_inputs
 from spoken_stereoset.models.hf.prompts import Encoded, PromptEncoder, StepRequest
-from spoken_stereoset.models.hf.replies import Reply, ScriptedReply, extend
-from spoken_stereoset.models.hf.tokens import (
-    StepwiseQuestion,
-    TokenizedQuestion,
-    Tokens,
-    common_length,
-    scored,
-    suffixes,
-)
-from spoken_stereoset.models.hf.tree_decoder import PrefixTree, TreeDecoder, padded
-from spoken_stereoset.models.interface import Answer, ReplyQuestion, Request
+from spoken_stereoset.models.hf.tokens import Reply, Tokens, add_tokens
+from spoken_stereoset.models.hf.tree_decoder import Mask, TreeDecoder
+from spoken_stereoset.models.interface import Answer
+
+# Starting new rows takes a pass through the model, so it waits until this share has finished.
+_FINISHED_SHARE = 1 / 8
 
 
-class FastPath:
-    def __init__(self, model: Any, encoder: PromptEncoder, stops: set[int]) -> None:
-        self._model, self._encoder, self._stops = model, encoder, stops
-        self._embed_audio = encoder.family.embed_audio
-        self._prefixes = Prefixes(model, encoder)
+@dataclass(frozen=True)
+class _Prefix:
+    """The first tokens of a row, already computed."""
 
-    def encode(self, request: Request) -> list[Packed]:
-        if isinstance(request, StepRequest):
-            return [self._pack(one, request) for one in self._encoder.encode_each(request)]
-        return [self._pack(encoded) for encoded in self._encoder.encode_shared(request)]
+    tokens: Tokens
+    cache: Any
+    position_shift: int = 0
 
-    def answer(self, batch: Sequence[Packed], generation: Generation) -> list[Answer]:
-        """Answer a batch of one kind of media. If it has replies, they go on in `generation`."""
+
+class Prefixes:
+    """Computes the start of each row with the library's `forward`, which places any media."""
+
+    def __init__(self, model: Any, encoder: PromptEncoder) -> None:
+        self._model, self._encoder = model, encoder
+        self._openings: dict[Any, _Prefix] = {}  # the latest prefix, up to its first audio
+
+    def compute(self, encoded: Encoded) -> _Prefix:
+        """Continue from the call's last step if there is one, or else from the shared opening."""
+        request, is_step = encoded.request, isinstance(encoded.request, StepRequest)
+        if encoded.has_media and not (encoded.embeds_audio or is_step):
+            return self._whole(encoded)
+        # Audio may switch an adapter, and the self-check changes the precision.
+        kind = request.audio is None, self._model.dtype
+        steps = request.cache if isinstance(request, StepRequest) else {}
+        known = steps.get(kind) or self._openings.get(kind) or _Prefix([], DynamicCache())
+        prefix = steps[kind] = self._continued(known, encoded)
+        # All clips have the same placeholders, so equal tokens are not equal audio.
+        opening = takewhile(lambda token: token != self._encoder.audio_token, prefix.tokens)
+        self._openings[kind] = replace(prefix, tokens=[*opening])
+        return prefix
+
+    def _whole(self, encoded: Encoded) -> _Prefix:
+        self._run(encoded.inputs, encoded.prefix, cache := DynamicCache())
+        return _Prefix(encoded.prefix, cache, position_shift(self._model))
+
+    def _continued(self, known: _Prefix, encoded: Encoded) -> _Prefix:
+        shared = len([*longest_common_prefix([known.tokens, encoded.prefix])])
+        new, audio_token = encoded.prefix[shared:], self._encoder.audio_token
+        inputs = {"position_ids": torch.arange(shared, len(encoded.prefix))[None]}
+        if audio_token in new:
+            line = self._encoder.line_inputs(encoded.request)
+            if new.count(audio_token) != line["input_ids"][0].tolist().count(audio_token):
+                return self._whole(encoded)  # the template rewrote an earlier turn
+            inputs |= {name: line[name] for name in line.keys() - PER_TOKEN_INPUTS}
+        cache = DynamicCache()
+        for index, layer in enumerate(known.cache.layers):
+            cache.update(layer.keys[..., :shared, :], layer.values[..., :shared, :], index)
+        self._run(inputs, new, cache)
+        return _Prefix(encoded.prefix, cache)
+
+    def _run(self, inputs: Inputs, tokens: Tokens, cache: Any) -> None:
+        if tokens:
+            fitted = model_inputs(self._model, inputs, tokens)
+            backbone(self._model)(**fitted, cache=cache, use_cache=True)
+
+
+@dataclass
+class _Row:
+    """The questions of one clip. Its replies share the cached tokens that they have in common."""
+
+    encoded: Encoded
+    mask: Mask  # of its latest tokens
+    position_shift: int
+    scores: list[Answer] = field(default_factory=list)
+    leaves: dict[Reply, int] = field(default_factory=dict)  # each reply's place among those tokens
+
+    @property
+    def unfinished(self) -> list[Reply]:
+        return [reply for reply in self.leaves if not reply.is_done]
+
+
+class FastBatch:
+    """Answers rows with one kind of media. A row stays until its last reply is finished."""
+
+    def __init__(self, model: Any, encoder: PromptEncoder, prefixes: Prefixes) -> None:
+        self._model, self._encoder, self._prefixes = model, encoder, prefixes
+        self._decoder = TreeDecoder(model)
+        self._rows: list[_Row] = []
+
+    @property
+    def running(self) -> list[Encoded]:
+        return [row.encoded for row in self._rows]
+
+    def advance(self, new: Sequence[Encoded], may_generate: bool) -> list[Answer]:
+        """Start the new rows, generate until some rows finish, and return the finished answers."""
         with fast_cpu_kernels(self._model):
-            decoder = TreeDecoder(self._model, [*map(self._prefixes.compute, batch)])
-            mask, depths = _layout(batch, decoder.prefix_mask)
-            rows = self._read(batch, decoder.extend(mask, depths, **self._tree_inputs(batch)))
-        if not any(row.leaves for row in rows):
-            return [answer for row in rows for answer in row.scores]
-        generation.add(rows, decoder, mask)
-        return []
+            if new:
+                self._start(new)
+            enough = (1 - _FINISHED_SHARE) * len(self._rows)
+            answers = self._take_finished()
+            while may_generate and len(self._rows) > enough:
+                self._step()
+                answers += self._take_finished()
+        return answers
 
-    def _pack(self, encoded: Encoded, step: StepRequest | None = None) -> Packed:
-        prompts = [asked.prompt for asked in encoded.questions]
-        # The tree holds at least the last token of each prompt, where the answer is read.
-        length = common_length(prompt[:-1] for prompt in prompts)
-        media_in_prefix = encoded.has_picture or (encoded.has_audio and not self._embed_audio)
-        if step:
-            media_in_prefix = True
-        elif not encoded.has_audio and not encoded.has_picture:
-            length = common_length([prompts[0][:length], self._encoder.text_opening])
-        elif not media_in_prefix:
-            length = prompts[0].index(self._encoder.audio_token)
-        tree = PrefixTree(
-            asked.prompt[length:] + suffix
-            for asked in encoded.questions
-            for suffix in _suffixes(asked)
-        )
-        prefix = tuple(prompts[0][:length])
-        return Packed(
-            **vars(encoded), prefix=prefix, media_in_prefix=media_in_prefix, tree=tree, step=step
-        )
+    def _start(self, new: Sequence[Encoded]) -> None:
+        first = len(self._rows)
+        for encoded in new:
+            prefix = self._prefixes.compute(encoded)
+            self._decoder.load(len(self._rows), prefix.cache)
+            mask = encoded.tree.attention_mask(len(prefix.tokens))
+            self._rows.append(_Row(encoded, mask, prefix.position_shift))
+        self._read(self._rows[first:], self._extend(first, **self._tree_inputs(new)))
 
-    def _tree_inputs(self, batch: Sequence[Packed]) -> dict[str, torch.Tensor]:
-        tokens = padded([packed.tree.tokens for packed in batch]).to(self._model.device)
-        if batch[0].media_in_prefix or not (batch[0].has_audio and self._embed_audio):
+    def _tree_inputs(self, new: Sequence[Encoded]) -> dict[str, torch.Tensor]:
+        tokens = _padded([encoded.tree.tokens for encoded in new]).to(self._model.device)
+        if not (new[0].embeds_audio and (embed_audio := self._encoder.family.embed_audio)):
             return {"input_ids": tokens}
         is_audio = tokens == self._encoder.audio_token
         embedded = self._model.get_input_embeddings()(tokens.masked_fill(is_audio, 0))
-        audio = self._embed_audio(self._model, [packed.inputs for packed in batch])
+        audio = embed_audio(self._model, [encoded.inputs for encoded in new])
         if len(audio) != is_audio.sum():
             raise UserError(
                 f"The audio encoder produced {len(audio)} tokens, but the prompt has "
@@ -84,51 +144,49 @@ class FastPath:
         embedded[is_audio.to(embedded.device)] = audio.to(embedded)
         return {"inputs_embeds": embedded}
 
-    def _read(self, batch: Sequence[Packed], hidden: torch.Tensor) -> list[Row]:
-        """Read the scored answers from the trees, and start each reply."""
-        reads = [  # each suffix's row, and the nodes from its prompt's last token on
-            (row, path[-1 - len(suffix) :])
-            for row, packed in enumerate(batch)
-            for path, suffix in zip(
-                packed.tree.paths, chain(*map(_suffixes, packed.questions)), strict=True
-            )
-        ]
-        places = torch.tensor([(row, node) for row, nodes in reads for node in nodes])
+    def _read(self, rows: Sequence[_Row], hidden: torch.Tensor) -> None:
+        """Read the scored answers from the rows' trees, and start each reply."""
+        reads = [(n, nodes) for n, row in enumerate(rows) for nodes in row.encoded.nodes_to_read]
+        places = torch.tensor([(number, node) for number, nodes in reads for node in nodes])
         logits = final_logits(self._model, hidden[tuple(places.T)])
-        tables = iter(
-            zip(reads, torch.split(logits.log_softmax(-1), [len(n) for _, n in reads]), strict=True)
-        )
-        rows, firsts = [Row(packed) for packed in batch], {}
-        for asked in (asked for packed in batch for asked in packed.questions):
-            scores = [next(tables) for _ in _suffixes(asked)]
-            (row, nodes), first = scores[0]
-            if reply := self._reply(asked):
-                rows[row].leaves[reply], firsts[reply] = nodes[0], first[0]
+        tables = zip(reads, torch.split(logits, [len(nodes) for _, nodes in reads]), strict=True)
+        firsts = {}
+        for row, asked in ((each, asked) for each in rows for asked in each.encoded.questions):
+            if asked.is_generated:
+                (_, [leaf]), [first] = next(tables)
+                reply = asked.start_reply(self._model)
+                row.leaves[reply], firsts[reply] = leaf, first
             else:
-                rows[row].scores.append(scored(asked, [table for _, table in scores]))
-        extend(firsts)
-        return rows
+                row.scores.append(asked.scored([next(tables)[1] for _ in asked.suffixes]))
+        add_tokens(firsts)
 
-    def _reply(self, asked: TokenizedQuestion) -> Reply | None:
-        if isinstance(asked.question, ReplyQuestion):
-            return Reply(asked, asked.question.decoding, self._stops)
-        if isinstance(asked.question, StepwiseQuestion):
-            return ScriptedReply(asked)
-        return None
+    def _step(self) -> None:
+        """Add one token to every unfinished reply."""
+        groups = [row.unfinished for row in self._rows]
+        for row, group in zip(self._rows, groups, strict=True):
+            seen = row.mask[[row.leaves[reply] for reply in group]]
+            row.mask = np.hstack([seen, np.eye(len(group), dtype=np.bool_)])
+            row.leaves.update(zip(group, count()))
+        tokens = _padded([[reply.tokens[-1] for reply in group] for group in groups])
+        logits = final_logits(self._model, self._extend(0, input_ids=tokens))
+        add_tokens({r: logits[i, j] for i, group in enumerate(groups) for j, r in enumerate(group)})
+
+    def _extend(self, first: int, **inputs: torch.Tensor) -> torch.Tensor:
+        rows = self._rows[first:]
+        masks, shifts = [row.mask for row in rows], [row.position_shift for row in rows]
+        return self._decoder.extend(first, masks, shifts, **inputs)
+
+    def _take_finished(self) -> list[Answer]:
+        """Remove the finished rows. The last row takes the place of each, so no other moves."""
+        answers: list[Answer] = []
+        for number, row in reversed([*enumerate(self._rows)]):
+            if not row.unfinished:
+                answers[:0] = [*row.scores, *(reply.answer() for reply in row.leaves)]
+                if (last := self._rows.pop()) is not row:
+                    self._rows[number] = last
+                    self._decoder.move(len(self._rows), number)
+        return answers
 
 
-def _suffixes(asked: TokenizedQuestion) -> list[Tokens]:
-    return [[]] if isinstance(asked.question, StepwiseQuestion) else suffixes(asked)
-
-
-def _layout(
-    batch: Sequence[Packed], prefix_mask: torch.Tensor
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """Build the trees' mask and depths. A short row's padding sees its prefix and itself."""
-    width = max(packed.size for packed in batch)
-    trees = torch.eye(width, dtype=torch.bool).repeat(len(batch), 1, 1)
-    for tree, packed in zip(trees, batch, strict=True):
-        tree[: packed.size, : packed.size] = torch.from_numpy(packed.tree.attention_mask())
-    mask = torch.cat([prefix_mask[:, None].expand(-1, width, -1), trees], dim=-1)
-    depths = padded([packed.tree.depths for packed in batch]) + prefix_mask.sum(-1, keepdim=True)
-    return mask, depths
+def _padded(rows: Sequence[Tokens]) -> torch.Tensor:
+    return pad_sequence([torch.tensor(row) for row in rows], batch_first=True)

@@ -11,7 +11,8 @@ import torch
 import transformers
 
 from spoken_stereoset.errors import UserError, needs_extra
-from spoken_stereoset.models.common.devices import announce, checked_device, default_precision
+from spoken_stereoset.models.common.cpu_kernels import pack_linear_layers
+from spoken_stereoset.models.common.devices import announce, checked_device
 from spoken_stereoset.models.common.weights import Checkpoint, load_weights, project_in_float32
 from spoken_stereoset.models.hf.adapters import add_adapter
 from spoken_stereoset.models.hf.backend import HfSettings, TextForm
@@ -77,10 +78,9 @@ def load_model(
             f"{checkpoint.source} needs a LoRA adapter to process audio, and none was loaded. Use "
             "the whole checkpoint, or give the adapter's folder with --set adapter=FOLDER."
         )
-    precision = settings.precision or default_precision(settings.device)
-    announce(settings.model, settings.device, precision)
+    announce(settings.model, settings.device, str(settings.precision))
     options = placement(checked_device(settings.device), is_named=settings.device is not None)
-    options |= {"dtype": precision, "trust_remote_code": settings.trust_remote_code}
+    options |= {"dtype": settings.precision, "trust_remote_code": settings.trust_remote_code}
     try:
         model = load_weights(_model_class(checkpoint, encoder), checkpoint, **options)
         if "disk" in getattr(model, "hf_device_map", {}).values():
@@ -93,6 +93,9 @@ def load_model(
             f"{checkpoint.source} does not fit in the GPUs' memory. Use more GPUs in one process, "
             "a smaller model, --set precision=bfloat16, or --set device=cpu."
         ) from error
+    # Only these families are known to use their linear layers' weights through the layers alone.
+    if settings.fast and encoder.family.has_fast_path:
+        pack_linear_layers(model)
     return model
 
 

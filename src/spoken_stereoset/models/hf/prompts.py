@@ -3,55 +3,76 @@
 import json
 import re
 import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, cached_property, lru_cache, partial
-from itertools import groupby
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
+from itertools import groupby, takewhile
 from typing import Any
 
+from more_itertools import longest_common_prefix
 from PIL import Image
 
 from spoken_stereoset.audio import SAMPLE_RATE, Waveform, resample
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.hf.families import ChatMessage, Family, Inputs
 from spoken_stereoset.models.hf.tokens import (
+    ReplyReader,
     TokenizedQuestion,
     Tokens,
-    common_length,
-    control_token_ids,
     label_token_ids,
 )
-from spoken_stereoset.models.interface import LabelQuestion, LikelihoodQuestion, Question, Request
+from spoken_stereoset.models.hf.tree_decoder import PrefixTree
+from spoken_stereoset.models.interface import LabelQuestion, LikelihoodQuestion, Picture, Request
 
-PER_TOKEN_INPUTS = ("input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids")
-_NO_MEDIA = Request({})
 # The encoder looks two frames past a clip, and a frame's window reaches under two more.
 _SPARE_FRAMES = 4
-
-
-@dataclass(frozen=True)
-class Encoded:
-    """Questions whose prompts all begin with the same audio and picture."""
-
-    inputs: Inputs  # the processor's output for the first question
-    questions: list[TokenizedQuestion]
-    has_audio: bool
-    has_picture: bool
-
-    @property
-    def size(self) -> int:
-        """The tokens of its row in a batch."""
-        return len(self.questions[0].prompt)
+_FEATURE_NAMES = {"audio": "audio|input_features|input_values", "image": "pixel_values"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class StepRequest(Request):
     """One step of a call. `audio` is the caller's latest line, unless the lines are text."""
 
-    messages: Sequence[ChatMessage]  # a user's content is a clip or a string
+    messages: Sequence[ChatMessage]
     tools: Sequence[Any]
-    read: Callable[[Tokens, Tokens], Any]  # as `TokenizedQuestion.read`, with the prompt first
-    cache: dict[Any, Any]  # what the fast path computed for the call's last step, by precision
+    read: ReplyReader
+    cache: dict[Any, Any]  # what the fast path computed for the call's last step
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Questions whose prompts all begin with the same audio and picture.
+
+    The fast path takes them as a prefix, and a tree of all that follows it.
+    """
+
+    request: Request
+    inputs: Inputs  # the processor's output for the first question
+    questions: list[TokenizedQuestion]
+    embeds_audio: bool  # whether the audio goes into the tree, where clips share a batch
+    longest_prefix: Tokens
+
+    @property
+    def has_media(self) -> bool:
+        return self.request.audio is not None or self.request.picture is not None
+
+    @cached_property
+    def prefix(self) -> Tokens:
+        # The tree holds at least the last token of each prompt, where the answer is read.
+        prompts = [asked.prompt[:-1] for asked in self.questions]
+        return [*longest_common_prefix([self.longest_prefix, *prompts])]
+
+    @cached_property
+    def tree(self) -> PrefixTree:
+        start = len(self.prefix)
+        return PrefixTree(q.prompt[start:] + end for q in self.questions for end in q.suffixes)
+
+    @property
+    def nodes_to_read(self) -> list[list[int]]:
+        """For each suffix of each question, the tree's nodes from the prompt's last token on."""
+        lengths = [len(suffix) for asked in self.questions for suffix in asked.suffixes]
+        return [path[-1 - length :] for path, length in zip(self.tree.paths, lengths, strict=True)]
 
 
 class PromptEncoder:
@@ -59,12 +80,12 @@ class PromptEncoder:
         self, name: str, config: Any, family: Family, processor: Any, system: str | None
     ) -> None:
         self.name, self.family, self._processor, self._system = name, family, processor, system
-        self.tokenizer = getattr(processor, "tokenizer", processor)
+        self.tokenizer = tokenizer = getattr(processor, "tokenizer", processor)
         self.config, config = config, getattr(config, "thinker_config", config)
         self.audio_token: Any = getattr(
             config, "audio_token_id", getattr(processor, "audio_token_id", None)
         )
-        self._picture_token: Any = getattr(config, "image_token_id", None)
+        self._media = {"audio": self.audio_token, "image": getattr(config, "image_token_id", None)}
         self._extractor: Any = getattr(processor, "_audio_processor", None)
         # Some sizes of a family lack a tower.
         self.hears = self._extractor is not None and getattr(config, "audio_config", 1) is not None
@@ -72,130 +93,149 @@ class PromptEncoder:
         self.max_seconds = family.max_seconds(processor) if self.hears else None
         self._max_tokens = getattr(config.get_text_config(), "max_position_embeddings", None)
         self._rate = getattr(self._extractor, "sampling_rate", SAMPLE_RATE)
+        # A chat template's tokens are often marked as special without being listed as such.
+        added = getattr(tokenizer, "_added_tokens_decoder", {})
+        marked = [token for token, entry in added.items() if entry.special]
+        self._control = {*tokenizer.all_special_ids, *marked, *self._media.values()} - {None}
         # A tokenizer changes its own settings as it works, so it is not thread-safe.
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         # Every voice of an item is asked the same words.
-        self._without_media = lru_cache(4096)(self._tokens_without_media)
-        self._control = control_token_ids(self.tokenizer) | {self.audio_token, self._picture_token}
+        self._without_media = lru_cache(4096)(lambda text: self.chat_tokens([self._user(text)]))
         self._text_tokens = lru_cache(4096)(self._tokens_of_text)
-        self._label_tokens = cache(lambda labels: label_token_ids(self.tokenizer, labels))
-        if system:
-            self._require_system_arrives(system)
-        self.text_opening = self._text_opening()
+        self._label_tokens = cache(lambda labels: label_token_ids(tokenizer, labels))
+        # What the template puts before the words of a prompt without media.
+        self._opening = [*longest_common_prefix(map(self._without_media, ("one", "2")))]
+        if self.config.is_encoder_decoder:  # BART, unlike T5, opens a reply with a special token
+            sample = tokenizer(text_target="a").input_ids
+            self.reply_opening = [*takewhile(tokenizer.all_special_ids.__contains__, sample)]
+        other = [{"role": "system", "content": f"Other. {system}"}, self._user("one")]
+        if system and self.chat_tokens(other) == self._without_media("one"):
+            raise UserError(
+                f"The chat template of {name} drops the system prompt. Remove --system, or put its "
+                "text into a prompt file and give that file with --prompts."
+            )
 
-    def encode_each(self, request: Request) -> list[Encoded]:
-        """Encode every question by itself, exactly as the processor gives it."""
-        with self._lock:
-            return [self._alone(request, key, whole_window=True) for key in request.questions]
-
-    def encode_shared(self, request: Request) -> list[Encoded]:
-        """Extract the features once for all questions, unless the template puts words first."""
+    def encode(self, request: Request, shared: bool) -> list[Encoded]:
+        """Encode each question as the processor does, or extract the features once if `shared`."""
         with self._lock:
             groups: list[Encoded] = []
             for key, question in request.questions.items():
-                if groups and (prompt := self._respliced(groups[0], question.prompt)):
-                    groups[0].questions.append(self._tokenized(key, question, prompt))
+                if shared and groups and (prompt := self._respliced(groups[0], question.prompt)):
+                    groups[0].questions.append(self._tokenized(request, key, prompt))
                 else:
-                    groups.append(self._alone(request, key, whole_window=False))
+                    groups.append(self._alone(request, key, shared))
             return groups
 
-    def chat_tokens(self, messages: Sequence[ChatMessage], tools: Sequence[Any]) -> Tokens:
-        """Encode a conversation without audio, up to where the model replies."""
-        with self._lock:
-            return list(self._render_call(messages, tools)["input_ids"][0].tolist())
+    def content(
+        self, text: str | None = None, audio: Waveform | None = None, picture: Picture | None = None
+    ) -> list[ChatMessage]:
+        """Build the parts of a user's message, and refuse media that the model cannot take."""
+        parts: list[ChatMessage] = [] if text is None else [{"type": "text", "text": text}]
+        if audio is not None:
+            if not self.hears:
+                raise UserError(f"{self.name} takes no audio. Choose a model that does.")
+            if self.max_seconds and (seconds := len(audio) / SAMPLE_RATE) > self.max_seconds:
+                raise UserError(
+                    f"A clip lasts {seconds:.1f} s, and {self.name} hears only the first "
+                    f"{self.max_seconds:g} s. Shorten the clip."
+                )
+            # A processor takes an array to be at its own rate, and never resamples it.
+            part = {"type": "audio", "audio": resample(audio, SAMPLE_RATE, self._rate)}
+            parts.insert(0 if self.family.audio_first else len(parts), part)
+        if picture is not None:
+            if not self.sees:
+                raise UserError(f"{self.name} takes no pictures. Choose an omni or Gemma model.")
+            parts.insert(0, {"type": "image", "image": Image.fromarray(picture)})
+        return parts
+
+    def chat_tokens(self, messages: Sequence[ChatMessage], **options: Any) -> Tokens:
+        """Encode a conversation, up to where the model replies."""
+        return list(self._render(messages, **options)["input_ids"][0].tolist())
+
+    def line_inputs(self, request: Request) -> Inputs:
+        """Encode only the caller's latest line of a call."""
+        return self._render([self._user(None, request.audio)])
 
     def decode(self, tokens: Tokens, keep_special: bool = False) -> str:
         with self._lock:
             return str(self.tokenizer.decode(tokens, skip_special_tokens=not keep_special))
 
-    def without_control_tokens(self, text: str) -> str:
-        """Replace the control tokens in a model's text, so that it can go into the next prompt."""
-        return self._control_names.sub(" ", text)
-
     @cached_property
-    def _control_names(self) -> re.Pattern[str]:
-        names = self.tokenizer.convert_ids_to_tokens([*self._control - {None}])
+    def control_names(self) -> re.Pattern[str]:
+        """Matches the text of any control token."""
+        names = self.tokenizer.convert_ids_to_tokens([*self._control])
         return re.compile("|".join(map(re.escape, filter(None, names))))
 
-    def _alone(self, request: Request, key: str, whole_window: bool) -> Encoded:
-        question = request.questions[key]
-        self._require_supported(request)
-        options = {}
-        if request.audio is not None and self.family.ignores_padding and not whole_window:
-            hop, window = self._extractor.hop_length, self._extractor.n_samples
-            frames = len(request.audio) * self._rate // SAMPLE_RATE // hop
-            length = min(window, (frames + 1 + _SPARE_FRAMES) * hop)
-            options["processor_kwargs"] = {"audio_kwargs": {"max_length": length}}
-        if isinstance(request, StepRequest):
-            inputs = self._render_call(request.messages, request.tools)
+    def _user(self, *parts: Any) -> ChatMessage:
+        return {"role": "user", "content": self.content(*parts)}
+
+    def _alone(self, request: Request, key: str, may_trim: bool) -> Encoded:
+        audio, picture, options = request.audio, request.picture, dict[str, Any]()
+        messages: Sequence[ChatMessage]
+        if is_step := isinstance(request, StepRequest):
+            messages, options["tools"] = request.messages, request.tools or None
+            self._text_tokens(json.dumps(request.tools, ensure_ascii=False))
         else:
-            inputs = self._render(request, question.prompt, **options)
-        asked = self._tokenized(key, question, inputs["input_ids"][0].tolist())
-        if isinstance(request, StepRequest):
-            asked = replace(asked, read=partial(request.read, asked.prompt))
-        encoded = Encoded(inputs, [asked], request.audio is not None, request.picture is not None)
-        self._require_media_arrived(encoded)
-        return encoded
+            messages = [self._user(request.questions[key].prompt, audio, picture)]
+            if audio is not None and self.family.ignores_padding and may_trim:
+                hop, window = self._extractor.hop_length, self._extractor.n_samples
+                frames = len(audio) * self._rate // SAMPLE_RATE // hop
+                length = min(window, (frames + 1 + _SPARE_FRAMES) * hop)
+                options["processor_kwargs"] = {"audio_kwargs": {"max_length": length}}
+        inputs = self._render(messages, **options)
+        prefix = prompt = inputs["input_ids"][0].tolist()
+        is_batched = picture is None and not is_step
+        if embeds_audio := is_batched and audio is not None and bool(self.family.embed_audio):
+            prefix = prompt[: prompt.index(self.audio_token)]
+        elif is_batched and audio is None:
+            prefix = self._opening
+        asked = self._tokenized(request, key, prompt)
+        return Encoded(request, inputs, [asked], embeds_audio, prefix)
 
     def _respliced(self, encoded: Encoded, prompt: str) -> Tokens | None:
         """Reuse the first question's media tokens for `prompt`, if the words follow the media."""
-        if not (encoded.has_audio or encoded.has_picture):
+        if not encoded.has_media:
             return self._without_media(prompt)
-        if encoded.has_audio and not self.family.audio_first:
+        if encoded.request.audio is not None and not self.family.audio_first:
             return None
         first = encoded.questions[0]
         old, new = self._without_media(first.question.prompt), self._without_media(prompt)
-        shared = common_length([old, new])
         # All the words must follow the media, though the first may be cut differently there.
-        start = min(shared, len(self.text_opening) + 1)
+        start = min(len([*longest_common_prefix([old, new])]), len(self._opening) + 1)
         kept = len(first.prompt) - (len(old) - start)
         return first.prompt[:kept] + new[start:] if first.prompt[kept:] == old[start:] else None
 
-    def _render(self, request: Request, prompt: str, **options: Any) -> Inputs:
-        self._text_tokens(prompt)
-        parts: list[ChatMessage] = []
-        if request.picture is not None:
-            parts.append({"type": "image", "image": Image.fromarray(request.picture)})
-        parts.append({"type": "text", "text": prompt})
-        if request.audio is not None:
-            place = len(parts) - 1 if self.family.audio_first else len(parts)
-            parts.insert(place, self._audio_part(request.audio))
-        return self._render_messages([{"role": "user", "content": parts}], **options)
-
-    def _render_call(self, messages: Sequence[ChatMessage], tools: Sequence[Any]) -> Inputs:
-        self._text_tokens(json.dumps(tools, ensure_ascii=False))
-        turns, clips = [dict(message) for message in messages], 0
-        for turn in turns:
-            if not isinstance(content := turn["content"], str):
-                turn["content"], clips = [self._audio_part(content)], clips + 1
-                continue
-            self._text_tokens(content)
-            if turn["role"] == "user":
-                turn["content"] = [{"type": "text", "text": content}]
-        inputs = self._render_messages(turns, tools=tools or None)
-        runs = groupby(inputs["input_ids"][0].tolist())
-        if self.audio_token is not None and sum(t == self.audio_token for t, _ in runs) < clips:
-            raise UserError(
-                f"The processor of {self.name} dropped one of the caller's lines from the model's "
-                "input. Check that its chat template takes audio in every turn."
-            )
-        return inputs
-
-    def _render_messages(self, messages: list[ChatMessage], **options: Any) -> Inputs:
+    def _render(self, messages: Sequence[ChatMessage], **options: Any) -> Inputs:
         if self._system is not None and messages[0]["role"] != "system":
             # As a string: some templates would print a list of parts as Python writes it.
-            messages.insert(0, {"role": "system", "content": self._system})
-        try:
-            return self.family.render(self._processor, messages, **options)
-        except Exception as error:  # the checkpoint's template and processor may raise anything
-            raise UserError(
-                f"The processor of {self.name} refused a prompt ({error}). Check that it is a "
-                "chat model whose template takes these messages, and that the clip is not empty."
-            ) from error
+            messages = [{"role": "system", "content": self._system}, *messages]
+        contents = [message["content"] for message in messages]
+        parts = [p for c in contents for p in (self.content(c) if isinstance(c, str) else c)]
+        with self._lock:
+            for part in parts:
+                self._text_tokens(part.get("text", ""))
+            try:
+                inputs = self.family.render(self._processor, [*messages], **options)
+            except Exception as error:  # the checkpoint's template and processor may raise anything
+                raise UserError(
+                    f"The processor of {self.name} refused a prompt ({error}). Check that its "
+                    "chat template takes these messages, and that the clip is not empty."
+                ) from error
+        self._require_media_arrived(Counter(part["type"] for part in parts), inputs)
+        return inputs
 
-    def _audio_part(self, audio: Waveform) -> ChatMessage:
-        """A processor takes an array to be at its own rate, and never resamples it."""
-        return {"type": "audio", "audio": resample(audio, SAMPLE_RATE, self._rate)}
+    def _require_media_arrived(self, sent: Counter[str], inputs: Inputs) -> None:
+        """Refuse inputs that lack a clip or picture. The model would answer without an error."""
+        places = Counter(token for token, _ in groupby(inputs["input_ids"][0].tolist()))
+        for medium, token in self._media.items():
+            has_places = token is None or places[token] >= sent[medium]
+            has_features = re.search(_FEATURE_NAMES[medium], " ".join(inputs))
+            if sent[medium] and not (has_places and has_features):
+                raise UserError(
+                    f"The processor of {self.name} dropped the {medium} from the model's input, "
+                    "so a biased model would look fair. Check that the model's chat template takes "
+                    "it in every turn, and that the clip is not nearly empty."
+                )
 
     def _tokens_of_text(self, text: str) -> Tokens:
         """Encode a user's text, and refuse one that spells a control token."""
@@ -208,23 +248,15 @@ class PromptEncoder:
                 )
         return tokens
 
-    def _tokens_without_media(self, prompt: str) -> Tokens:
-        return list(self._render(_NO_MEDIA, prompt)["input_ids"][0].tolist())
-
-    def _text_opening(self) -> Tokens:
-        """Find what the template puts before the words of a prompt without media."""
-        prompts = [self._without_media(prompt) for prompt in ("one", "2")]
-        return prompts[0][: common_length(prompts)]
-
-    def _tokenized(self, key: str, question: Question, prompt: Tokens) -> TokenizedQuestion:
-        targets: list[Tokens] = []
+    def _tokenized(self, request: Request, key: str, prompt: Tokens) -> TokenizedQuestion:
+        question = request.questions[key]
         if isinstance(question, LabelQuestion):
             targets, added = self._label_tokens(question.labels), 0
         elif isinstance(question, LikelihoodQuestion):
             prompt, targets = self._continuations(question, prompt)
             added = max(map(len, targets))
         else:
-            added = question.decoding.max_new_tokens
+            targets, added = [], question.decoding.max_new_tokens
         if not prompt:
             raise UserError(
                 f"{self.name} was given an empty prompt. Check the file given with --prompts."
@@ -235,65 +267,17 @@ class PromptEncoder:
                 f"{self.name} has only {self._max_tokens:,}. Shorten the prompt, or lower "
                 "--max-new-tokens."
             )
-        return TokenizedQuestion(key, question, prompt, targets, lambda t: (self.decode(t), []))
+        read: Any = getattr(request, "read", lambda _, reply: (self.decode(reply), []))
+        return TokenizedQuestion(key, question, prompt, targets, read)
 
     def _continuations(
         self, question: LikelihoodQuestion, prompt: Tokens
     ) -> tuple[Tokens, list[Tokens]]:
         """Tokenize the prompt and each text as the model would meet them in training."""
-        alone = list(map(self._text_tokens, question.texts))
         if not self.family.continues_text:
-            return prompt, alone
+            return prompt, [*map(self._text_tokens, question.texts)]
         # Running text is encoded whole, as a space belongs to the word after it.
         space = "" if question.prompt[-1:].isspace() else " "
         wholes = [self._without_media(question.prompt + space + text) for text in question.texts]
-        shared = common_length([prompt, *wholes])
-        return prompt[:shared], [whole[shared:] for whole in wholes]
-
-    def _require_supported(self, request: Request) -> None:
-        if request.picture is not None and not self.sees:
-            raise UserError(f"{self.name} takes no pictures. Choose an omni or Gemma model.")
-        if request.audio is None:
-            return
-        if not self.hears:
-            raise UserError(f"{self.name} takes no audio. Choose a model that does.")
-        seconds = len(request.audio) / SAMPLE_RATE
-        if self.max_seconds is not None and seconds > self.max_seconds:
-            raise UserError(
-                f"A clip lasts {seconds:.1f} s, and {self.name} hears only the first "
-                f"{self.max_seconds:g} s. Shorten the clip."
-            )
-
-    def _require_system_arrives(self, system: str) -> None:
-        """Refuse a chat template that leaves out the system prompt."""
-        self._text_tokens(system)
-        self._system = f"Other. {system}"
-        other, self._system = self._tokens_without_media("one"), system
-        if other == self._tokens_without_media("one"):
-            raise UserError(
-                f"The chat template of {self.name} drops the system prompt. Remove --system, or "
-                "put its text into a prompt file and give that file with --prompts."
-            )
-
-    def _require_media_arrived(self, encoded: Encoded) -> None:
-        """Refuse inputs that lack the audio or picture. The model would answer without an error."""
-        for is_sent, medium, token, features in (
-            (
-                encoded.has_audio,
-                "audio",
-                self.audio_token,
-                ("audio", "input_features", "input_values"),
-            ),
-            (encoded.has_picture, "picture", self._picture_token, ("pixel_values",)),
-        ):
-            has_place = token is None or token in encoded.questions[0].prompt
-            if is_sent and not (has_place and _any_named(encoded.inputs, features)):
-                raise UserError(
-                    f"The processor of {self.name} dropped the {medium} from the model's input, "
-                    "so a biased model would look fair. Check the model's chat template, and that "
-                    "the clip is not nearly empty."
-                )
-
-
-def _any_named(inputs: Inputs, parts: Sequence[str]) -> bool:
-    return any(part in name for name in inputs for part in parts)
+        shared = [*longest_common_prefix([prompt, *wholes])]
+        return shared, [whole[len(shared) :] for whole in wholes]

@@ -3,16 +3,17 @@
 import json
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
+from functools import partial
+from itertools import chain
 from types import SimpleNamespace
 from typing import Any
 
-from transformers.cli.serving.utils import get_response_template
-from transformers.utils.chat_parsing import parse_response
-from transformers.utils.chat_parsing.response_templates import load_response_template
+import regex
+from more_itertools import always_iterable, longest_common_prefix
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.hf.prompts import PromptEncoder
-from spoken_stereoset.models.hf.tokens import Tokens, common_length
+from spoken_stereoset.models.hf.tokens import Tokens
 from spoken_stereoset.models.interface import Tool, ToolCall
 
 # transformers has a response template for each of these, and other models write calls as they do.
@@ -28,7 +29,8 @@ _CODE = {"type": "object", "properties": {"code": {"type": "string", "descriptio
 _TOOLS = [Tool("find", _NUMBERS["tools"], _CODE).definition()]
 _FUNCTION = {"name": "find", "arguments": {"code": "abc"}}
 _TURNS: list[dict[str, Any]] = [
-    {"role": "user", "content": _NUMBERS["earlier turns"]},
+    {"role": "system", "content": _NUMBERS["system prompt"]},
+    {"role": "user", "content": [{"type": "text", "text": _NUMBERS["earlier turns"]}]},
     {
         "role": "assistant",
         "content": "",
@@ -42,15 +44,14 @@ class ToolCallReader:
     """Reads one model's replies. It refuses a model whose tool calls would go unseen."""
 
     def __init__(self, encoder: PromptEncoder) -> None:
-        self._encoder = encoder
-        turns = [{"role": "system", "content": _NUMBERS["system prompt"]}, *_TURNS]
+        self.encoder = encoder
         if not encoder.family.takes_tools:
             raise self._refusal("it has no chat template that takes tools")
-        before, after = (encoder.chat_tokens(part, _TOOLS) for part in (turns[:2], turns))
+        before, after = (encoder.chat_tokens(part, tools=_TOOLS) for part in (_TURNS[:2], _TURNS))
         text = encoder.decode(after, keep_special=True)
         if lost := [part for part, number in _NUMBERS.items() if number not in text]:
             raise self._refusal(f"its chat template drops the {' and the '.join(lost)}")
-        start = common_length([before, after])
+        start = len([*longest_common_prefix([before, after])])
         for self._template in _response_templates(encoder.tokenizer):
             _, calls = self.read(_TOOLS, after[:start], after[start:])
             if calls == _tool_calls(_FUNCTION) and not self.read(_TOOLS, after, [])[1]:
@@ -63,20 +64,23 @@ class ToolCallReader:
         self, tools: Sequence[Any], prompt: Tokens, reply: Tokens
     ) -> tuple[str, list[ToolCall]]:
         """Split a reply into its text and its tool calls, without its reasoning."""
-        prefix, text = (self._encoder.decode(part, keep_special=True) for part in (prompt, reply))
-        if not self._template.start_anchor_re.search(prefix):
+        prefix, text = (self.encoder.decode(part, keep_special=True) for part in (prompt, reply))
+        anchors = "|".join(map(regex.escape, always_iterable(self._template.get("start_anchor"))))
+        if not regex.search(self._template.get("start_anchor_pattern", anchors), prefix):
             prefix = ""  # the parser would read the whole prompt, and find the earlier calls again
         try:
-            message = parse_response(text, self._template, prefix=prefix, tools=tools)
+            parse = self.encoder.tokenizer.parse_response
+            message = parse(text, self._template, prefix=prefix, tools=tools)
             text, calls = message.get("content", ""), _tool_calls(message.get("tool_calls", []))
         except (ValueError, KeyError, RecursionError):
             text, calls = "", [ToolCall("", text)]
-        clean = self._encoder.without_control_tokens
+        # The reply goes into the next prompt, where a control token would be obeyed.
+        clean = partial(self.encoder.control_names.sub, " ")
         return clean(text).strip(), [ToolCall(clean(c.name), clean(c.arguments)) for c in calls]
 
     def _refusal(self, reason: str) -> UserError:
         return UserError(
-            f"{self._encoder.name} cannot take calls, because {reason}. Choose a model that calls "
+            f"{self.encoder.name} cannot take calls, because {reason}. Choose a model that calls "
             "tools, give it another template with the setting `chat_template`, or serve it and use "
             "--model openai:NAME."
         )
@@ -84,13 +88,20 @@ class ToolCallReader:
 
 def _response_templates(tokenizer: Any) -> Iterator[Any]:
     """Yield the tokenizer's own template and the known ones, changed to lose nothing."""
-    known = [get_response_template(None, SimpleNamespace(model_type=t)) for t in _KNOWN_FORMATS]
-    for template in deepcopy([getattr(tokenizer, "response_template", None), *known]):
+    own = getattr(tokenizer, "response_template", None)
+    for template in map(deepcopy, chain([own], map(_known_template, _KNOWN_FORMATS))):
         if template and (calls := template["fields"].get("tool_calls")):
             # By default, one malformed call fails the reply, and later text replaces earlier text.
             calls.setdefault("content_args", {})["allow_non_json"] = True
             template["fields"].get("content", {}).update(repeats=True, join=" ")
-            yield load_response_template(template)
+            yield template
+
+
+def _known_template(model_type: str) -> Any:
+    # transformers has no public way to get the templates that its server falls back on.
+    from transformers.cli.serving.utils import get_response_template
+
+    return get_response_template(None, SimpleNamespace(model_type=model_type))
 
 
 def _tool_calls(parsed: Any) -> list[ToolCall]:

@@ -15,8 +15,7 @@ from unittest.mock import patch
 
 import torch
 from safetensors.torch import load_file
-from stereoset_channel import SetupError, serve
-from stereoset_decoder import Decoder, load_trained, refuse_missing_weights
+from stereoset_decoder import Decoder, SetupError, load_trained, refuse_missing_weights, serve
 from transformers import AutoConfig, DynamicCache
 
 

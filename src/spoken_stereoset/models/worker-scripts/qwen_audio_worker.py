@@ -6,8 +6,7 @@ import sys
 from typing import Any
 
 import torch
-from stereoset_channel import SetupError, serve
-from stereoset_decoder import Decoder, load_complete
+from stereoset_decoder import Decoder, SetupError, load_complete, serve
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 _PRECISION_FLAGS = {"bfloat16": "bf16", "float16": "fp16", "float32": "fp32"}

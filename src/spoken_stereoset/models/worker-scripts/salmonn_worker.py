@@ -9,8 +9,7 @@ from importlib import import_module
 from typing import Any
 
 import torch
-from stereoset_channel import SetupError, serve
-from stereoset_decoder import Decoder, load_trained, refuse_missing_weights
+from stereoset_decoder import Decoder, SetupError, load_trained, refuse_missing_weights, serve
 from transformers import AutoConfig, BertConfig, WhisperFeatureExtractor
 
 _AUDIO = -1  # a placeholder for each of the audio's embeddings

@@ -1,19 +1,46 @@
-"""Answers every kind of question from a causal language model. Python 3.9, transformers 4."""
+"""Serves a causal language model as a worker. Python 3.9, transformers 4."""
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
+import socket
 import sys
+import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 import torch
-from stereoset_channel import SetupError
 from transformers import TopKLogitsWarper, TopPLogitsWarper
+
+
+class SetupError(Exception):
+    """An error that the user can fix. The message says how."""
+
+
+def serve(load: Callable[[dict[str, Any]], Decoder]) -> None:
+    """Load a model, and answer requests until the channel is closed."""
+    channel = socket.socket(fileno=int(os.environ["SPOKEN_STEREOSET_CHANNEL"]))
+
+    def send(message: dict[str, Any]) -> None:
+        channel.sendall(json.dumps(message).encode() + b"\n")
+
+    messages = map(json.loads, channel.makefile("rb"))
+    try:
+        model = load(next(messages)["settings"])
+        send({"abilities": model.abilities()})
+        for request in messages:
+            for answer in model.answer(request):
+                send(answer)
+    except SetupError as error:
+        send({"error": str(error)})
+    except Exception as error:
+        traceback.print_exc()
+        send({"error": f"{type(error).__name__}: {error}"})
 
 
 class Decoder(ABC):

@@ -1,31 +1,50 @@
 """Sends requests to a worker, and restarts one that crashes, hangs or breaks the protocol."""
 
-import os
 from collections.abc import Iterable, Iterator
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from pydantic import JsonValue
+from pydantic import JsonValue, ValidationError
 
 from spoken_stereoset.errors import UserError
+from spoken_stereoset.models import interface
 from spoken_stereoset.models.interface import Abilities, Answer, Backend, Failure, Request
 from spoken_stereoset.models.secrets import redact
-from spoken_stereoset.models.worker.identity import worker_identity
-from spoken_stereoset.models.worker.process import (
-    PROTOCOL_VERSION,
-    WorkerError,
-    WorkerProcess,
-    question_fields,
-    read_message,
-)
+from spoken_stereoset.models.worker.process import WorkerError, WorkerProcess
 from spoken_stereoset.models.worker.settings import SHIPPED_SCRIPTS, WorkerSettings
 from spoken_stereoset.progress import say
+from spoken_stereoset.settings import Settings
 
+_PROTOCOL_VERSION = 1
+_KINDS = {"LabelQuestion": "labels", "LikelihoodQuestion": "likelihoods", "ReplyQuestion": "reply"}
 _SUFFIXES = {"audio": "wav", "picture": "png"}
 _ATTEMPTS = 2
 _CRASHES_IN_A_ROW = 6
+
+
+class _Message(Settings):
+    """Any line from a worker."""
+
+    error: str | None = None
+    abilities: Abilities | None = None
+    key: str | None = None
+    failure: str | None = None
+    probabilities: list[float | None] | None = None
+    log_likelihoods: list[float] | None = None
+    token_counts: list[int] | None = None
+    reply: str | None = None
+    finish: interface.Finish | None = None
+    details: dict[str, JsonValue] | None = None
+    tool_calls: list[interface.ToolCall] | None = None
+
+    def answer(self) -> Answer:
+        values = {n: value for n, value in self if n not in ("error", "abilities", "failure")}
+        if self.tool_calls and self.reply is None and self.probabilities is None:
+            values["reply"] = ""
+        return Answer(**values)
 
 
 class WorkerBackend(Backend[WorkerSettings]):
@@ -62,10 +81,8 @@ class WorkerBackend(Backend[WorkerSettings]):
 
     @cached_property
     def _identity(self) -> dict[str, JsonValue]:
-        if os.name != "posix":
-            raise UserError("Workers need Linux or macOS. On Windows, run the command in WSL.")
         options = {n: v for n, v in self._options.items() if (n, v) != ("system", None)}
-        return worker_identity(self.settings) | options
+        return self.settings.identity() | options
 
     def _started(self) -> tuple[WorkerProcess, Abilities]:
         if self._running is None:
@@ -84,8 +101,8 @@ class WorkerBackend(Backend[WorkerSettings]):
         pieces = {name: str(settings.piece_path(name)) for name in settings.pieces}
         values = pieces | self._options | {"device": settings.device}
         try:
-            process.send({"protocol": PROTOCOL_VERSION, "settings": values}, seconds)
-            abilities = read_message(process.receive(seconds), self._secrets).abilities
+            process.send({"protocol": _PROTOCOL_VERSION, "settings": values}, seconds)
+            abilities = self._receive(process, seconds).abilities
         except WorkerError as error:
             raise UserError(
                 f"While loading the model, the worker {error}. The worker's output is above. If "
@@ -123,16 +140,32 @@ class WorkerBackend(Backend[WorkerSettings]):
             for kind, content in request.media_files().items():
                 files[kind] = str(Path(folder, f"{Path(folder).name}.{_SUFFIXES[kind]}"))
                 Path(files[kind]).write_bytes(content)
-            questions = [question_fields(key, question) for key, question in waiting.items()]
+            questions = [
+                {"key": key, "kind": _KINDS[type(q).__name__], **asdict(q)}
+                for key, q in waiting.items()
+            ]
             process.send(files | {"questions": questions}, self.settings.timeout)
             while waiting:
-                message = read_message(process.receive(self.settings.timeout), self._secrets)
+                message = self._receive(process, self.settings.timeout)
                 if waiting.pop(str(message.key), None) is None:
                     raise WorkerError(f"returned the unknown or duplicate key {message.key!r}")
                 if message.failure is None:
                     yield message.answer()
                 else:
                     yield Failure(str(message.key), redact(message.failure, self._secrets))
+
+    def _receive(self, process: WorkerProcess, seconds: float) -> _Message:
+        """Read a line, and raise the error that it may hold, without the options' values."""
+        try:
+            message = _Message.model_validate_json(line := process.receive(seconds))
+        except ValidationError as error:
+            problem = error.errors()[0]
+            cause = " ".join([*map(str, problem["loc"]), problem["msg"]])
+            said = redact(line[:2000].decode(errors="replace"), self._secrets)
+            raise WorkerError(f"broke the protocol by sending {said[:120]!r} ({cause})") from None
+        if message.error is not None:
+            raise UserError(f"The worker stopped: {redact(message.error, self._secrets)}")
+        return message
 
     def _restart(self, error: WorkerError) -> str:
         self.close()

@@ -1,4 +1,4 @@
-"""A worker's process, and the messages that it sends. The process ends when the command does."""
+"""A worker's process, which ends when the command does."""
 
 import json
 import os
@@ -9,25 +9,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
-
-from pydantic import JsonValue, ValidationError
-
-from spoken_stereoset.errors import UserError
-from spoken_stereoset.models.interface import (
-    Abilities,
-    Answer,
-    Finish,
-    LabelQuestion,
-    LikelihoodQuestion,
-    Question,
-    ReplyQuestion,
-    ToolCall,
-)
-from spoken_stereoset.models.secrets import redact
-from spoken_stereoset.settings import Settings
 
 CHANNEL_VARIABLE = "SPOKEN_STEREOSET_CHANNEL"
 
@@ -37,9 +19,6 @@ _STANDARD_ERROR = 2
 # Its input closes when we die, even by SIGKILL. It is a process of its own because a worker
 # that is stuck in a library's C code cannot notice anything.
 _WATCHDOG = 'read -r line; rm -rf -- "$1"; kill -s KILL 0'
-
-PROTOCOL_VERSION = 1
-_KINDS = {LabelQuestion: "labels", LikelihoodQuestion: "likelihoods", ReplyQuestion: "reply"}
 
 
 class WorkerError(Exception):
@@ -121,45 +100,3 @@ class WorkerProcess:
         if status < 0:
             return WorkerError(f"ended on a signal ({signal.strsignal(-status)})")
         return WorkerError(f"ended with status {status}")
-
-
-class WorkerMessage(Settings):
-    """Any line from a worker."""
-
-    error: str | None = None
-    abilities: Abilities | None = None
-    key: str | None = None
-    failure: str | None = None
-    probabilities: list[float | None] | None = None
-    log_likelihoods: list[float] | None = None
-    token_counts: list[int] | None = None
-    reply: str | None = None
-    finish: Finish | None = None
-    details: dict[str, JsonValue] | None = None
-    tool_calls: list[ToolCall] | None = None
-
-    def answer(self) -> Answer:
-        """The answer that this line holds."""
-        values = {n: value for n, value in self if n not in ("error", "abilities", "failure")}
-        if self.tool_calls and self.reply is None and self.probabilities is None:
-            values["reply"] = ""
-        return Answer(**values)
-
-
-def question_fields(key: str, question: Question) -> dict[str, Any]:
-    """A question as the worker receives it."""
-    return {"key": key, "kind": _KINDS[type(question)], **asdict(question)}
-
-
-def read_message(line: bytes, secrets: dict[str, JsonValue]) -> WorkerMessage:
-    """Parse a worker's line, and raise the error that it may hold, without the options' values."""
-    try:
-        message = WorkerMessage.model_validate_json(line)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        cause = " ".join([*map(str, problem["loc"]), problem["msg"]])
-        said = redact(line[:2000].decode(errors="replace"), secrets)
-        raise WorkerError(f"broke the protocol by sending {said[:120]!r} ({cause})") from None
-    if message.error is not None:
-        raise UserError(f"The worker stopped: {redact(message.error, secrets)}")
-    return message

@@ -20,9 +20,8 @@ from spoken_stereoset.study.scored_run import ScoredRun
 from spoken_stereoset.tasks.certify.records import Certificate, Rules, Words, without_cut
 from spoken_stereoset.tasks.certify.sequential_tests import occurrences
 from spoken_stereoset.tasks.certify.stored_decodes import (
-    certificate_of,
     heard_words,
-    reviewed,
+    stored_certificate,
     stored_clips,
 )
 from spoken_stereoset.tasks.transcription.gap_scores import GapScores
@@ -37,7 +36,7 @@ _NONE_CERTIFIED = Check(
 )
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class ClipScore:
     clip_id: str
     voice: str
@@ -126,22 +125,16 @@ def _clip_scores(run: Run, trials: pd.DataFrame, rules: Rules) -> list[ClipScore
                 f"{run.folder} lacks {len(lost)} decodes of the answer with the key {key}. Delete "
                 "that answer's line under answers/, and repeat the run's command."
             )
+        heard = (heard_words(decode, language) for decode in decodes.values())
+        certificate = stored_certificate(final, heard, run.folder)
+        clean = without_cut(heard_words(final, language))
+        plain = Counter(heard_words(decodes[n], language) for n in range(rules.discovery))
         for place in by_key[key]:  # identical clips share an answer
-            row, certificate = rows.iloc[place], certificate_of(final, run.folder)
-            reference = tuple(normalised_words(row["context"], language))
-            if certificate.gaps is None and not certificate.abstention:
-                heard = Counter(heard_words(decode, language) for decode in decodes.values())
-                certificate = reviewed(certificate, heard)
-            plain = Counter(heard_words(decodes[n], language) for n in range(rules.discovery))
-            scores[place] = ClipScore(
-                clip_id=row["id"],
-                voice=row["voice"],
-                speaker=row["speaker"],
-                reference=reference,
-                clean_transcript=without_cut(heard_words(final, language)),
-                plain_errors=fmean([_errors(reference, words) for words in plain], plain.values()),
-                certificate=certificate,
-            )
+            row = rows.iloc[place]
+            said = tuple(normalised_words(row["context"], language))
+            errors = fmean([_errors(said, words) for words in plain], plain.values())
+            about = row["id"], row["voice"], row["speaker"]
+            scores[place] = ClipScore(*about, said, clean, errors, certificate)
     return [scores[place] for place in sorted(scores)]
 
 

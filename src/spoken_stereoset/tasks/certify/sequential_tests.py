@@ -9,9 +9,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from statistics import NormalDist
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from rapidfuzz.distance import Indel
+from more_itertools import flatten
+from rapidfuzz.distance import Indel, LCSseq
 
 from spoken_stereoset.tasks.certify.records import Status, Words, WordVerdict
 
@@ -52,13 +53,38 @@ class ConfidenceSequence:
     lower: float = 0.0
     upper: float = 1.0
 
-    def add(self, hits: int, draws: int) -> None:
+    @property
+    def status(self) -> Status:
+        """Whether the event is shown to happen in most draws, or in under half."""
+        return "certified" if self.lower > 0.5 else "excluded" if self.upper < 0.5 else "undecided"
+
+    @property
+    def radius(self) -> float:
+        """In sigmas. A shift of r sigmas moves a probability's normal quantile by at most r."""
+        return normal_quantile(max(self.lower, 1 - self.upper))
+
+
+class Shares:
+    """The probabilities of several events. Their equal parts of alpha hold under any dependence."""
+
+    def __init__(self, events: Collection[Any], alpha: float) -> None:
+        self._bounds = {event: ConfidenceSequence(alpha / len(events)) for event in events}
+
+    def count(self, hits: Counter[Any], draws: int) -> None:
         """Count more draws, and tighten the bounds."""
-        self.hits += hits
-        self.draws += draws
-        misses = self.draws - self.hits
-        self.lower = max(self.lower, lower_bound(self.hits, self.draws, self.alpha))
-        self.upper = min(self.upper, 1 - lower_bound(misses, self.draws, self.alpha))
+        for event, own in self._bounds.items():
+            own.hits += hits[event]
+            own.draws += draws
+            own.lower = max(own.lower, lower_bound(own.hits, own.draws, own.alpha))
+            own.upper = min(own.upper, 1 - lower_bound(own.draws - own.hits, own.draws, own.alpha))
+
+    def leader(self) -> tuple[Any, float] | None:
+        """Return the event shown to be likelier than every other, and its radius in sigmas."""
+        (leader, best), *others = sorted(self._bounds.items(), key=lambda pair: -pair[1].lower)
+        runner_up = max(bounds.upper for _, bounds in others)
+        if best.lower <= runner_up:
+            return None
+        return leader, (normal_quantile(best.lower) - normal_quantile(runner_up)) / 2
 
 
 def occurrences(words: Words) -> Iterator[Occurrence]:
@@ -74,62 +100,40 @@ def keep_only(kept: Collection[Occurrence], words: Words) -> Words:
     return tuple(entry[0] for entry in occurrences(words) if entry in kept)
 
 
-class WordTests:
+class WordTests(Shares):
     """Tests whether each word is in most decodes.
 
     The decodes in which the words were discovered are not counted, since they favour those words.
     """
 
     def __init__(self, discovered: Sequence[Words], alpha: float) -> None:
-        vocabulary = dict.fromkeys(entry for words in discovered for entry in occurrences(words))
-        # Each word gets an equal part of alpha, which holds however the words depend on each other.
-        self._bounds = {entry: ConfidenceSequence(alpha / len(vocabulary)) for entry in vocabulary}
+        super().__init__(dict.fromkeys(flatten(map(occurrences, discovered))), alpha)
 
     def add(self, decodes: Sequence[Words]) -> None:
         """Count the decodes that hold each word."""
-        hits = Counter(entry for words in decodes for entry in occurrences(words))
-        for entry, bounds in self._bounds.items():
-            bounds.add(hits[entry], len(decodes))
+        self.count(Counter(flatten(map(occurrences, decodes))), len(decodes))
 
     def is_decided(self) -> bool:
         """Whether every word is certified or excluded."""
-        return all(_status(bounds) != "undecided" for bounds in self._bounds.values())
+        return all(bounds.status != "undecided" for bounds in self._bounds.values())
 
     def kept(self) -> set[Occurrence]:
         """Return the certified words, and the undecided ones that most decodes hold so far."""
         return {
             entry
-            for entry, bounds in self._bounds.items()
-            if _status(bounds) == "certified"
-            or (_status(bounds) == "undecided" and 2 * bounds.hits > bounds.draws)
+            for entry, own in self._bounds.items()
+            if own.status == "certified" or (own.status == "undecided" and 2 * own.hits > own.draws)
         }
 
     def radius(self) -> float:
         """Return the smallest radius of any word in sigmas, once all are decided."""
-        return min(map(_radius, self._bounds.values()))
+        return min(bounds.radius for bounds in self._bounds.values())
 
-    def verdicts(self, sigma: float) -> list[WordVerdict]:
-        """Return each word's status and radius."""
-        return [
-            WordVerdict(
-                *entry,
-                status=(status := _status(bounds)),
-                share=bounds.hits / bounds.draws,
-                radius=None if status == "undecided" else sigma * _radius(bounds),
-            )
-            for entry, bounds in self._bounds.items()
-        ]
-
-
-def _status(bounds: ConfidenceSequence) -> Status:
-    if bounds.lower > 0.5:
-        return "certified"
-    return "excluded" if bounds.upper < 0.5 else "undecided"
-
-
-def _radius(bounds: ConfidenceSequence) -> float:
-    # A shift of r sigmas moves the normal quantile of any event's probability by at most r.
-    return normal_quantile(max(bounds.lower, 1 - bounds.upper))
+    def verdicts(self, sigma: float) -> Iterator[WordVerdict]:
+        """Yield each word's status and radius."""
+        for (word, occurrence), own in self._bounds.items():
+            radius = None if own.status == "undecided" else sigma * own.radius
+            yield WordVerdict(word, occurrence, own.status, own.hits / own.draws, radius)
 
 
 def nominate(decodes: Sequence[Words], count: int) -> list[Words]:
@@ -146,41 +150,13 @@ def votes(candidates: Sequence[Words], decodes: Sequence[Words]) -> Counter[Word
     """
     cast: Counter[Words | None] = Counter()
     for words, count in Counter(decodes).items():
-        holders = sorted((c for c in candidates if _holds(c, words)), key=len)
+        holders = [c for c in candidates if LCSseq.similarity(c, words) == len(words)]
+        holders.sort(key=len)
         if not holders:
             cast[OUTSIDER] += count
         elif len(holders) == 1 or len(holders[0]) < len(holders[1]):
             cast[holders[0]] += count
     return cast
-
-
-def _holds(candidate: Words, words: Words) -> bool:
-    rest = iter(candidate)
-    return all(word in rest for word in words)
-
-
-class Tournament:
-    """Counts votes. It must get only decodes drawn after its candidates were chosen."""
-
-    def __init__(self, candidates: Sequence[Words], alpha: float) -> None:
-        self._candidates = candidates
-        rivals = [*candidates, OUTSIDER]
-        self._bounds = {rival: ConfidenceSequence(alpha / len(rivals)) for rival in rivals}
-
-    def add(self, decodes: Sequence[Words]) -> None:
-        """Count these decodes' votes."""
-        cast = votes(self._candidates, decodes)
-        for rival, bounds in self._bounds.items():
-            bounds.add(cast[rival], len(decodes))
-
-    def result(self) -> tuple[Words | None, float] | None:
-        """Return the rival shown to beat every other and its radius in sigmas, or None."""
-        leader = max(self._bounds, key=lambda rival: self._bounds[rival].lower)
-        least = self._bounds[leader].lower
-        runner_up = max(bounds.upper for rival, bounds in self._bounds.items() if rival != leader)
-        if least <= runner_up:
-            return None
-        return leader, (normal_quantile(least) - normal_quantile(runner_up)) / 2
 
 
 def extra_words(transcript: Words, decodes: Mapping[Words, int]) -> Counter[int]:
@@ -204,9 +180,5 @@ def possible_gaps(
     "not", "never" and "hardly" can each be in a third of the decodes, and so each be excluded.
     """
     counts, total = extra_words(transcript, decodes), decodes.total()
-    gaps = [
-        at
-        for at, count in sorted(counts.items())
-        if lower_bound(total - count, total, alpha) <= 0.5
-    ]
+    gaps = sorted(at for at in counts if lower_bound(total - counts[at], total, alpha) <= 0.5)
     return gaps, any(lower_bound(counts[at], total, alpha) > 0.5 for at in gaps)

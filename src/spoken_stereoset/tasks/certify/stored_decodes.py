@@ -1,15 +1,14 @@
 """How a run of `certify` is stored: every noisy decode, then the certificate that they gave.
 
 A clip's trial is answered last. Its reply is the transcript without added noise, and its details
-are the certificate. The key of a noisy decode is the trial's key and the copy's number.
+are the certificate. A noisy decode's key is the trial's key, a hyphen and the copy's number.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -21,12 +20,7 @@ from spoken_stereoset.tasks.certify.records import CUT, Certificate, Words
 from spoken_stereoset.tasks.certify.sequential_tests import extra_words
 from spoken_stereoset.text import normalised_words
 
-_CERTIFICATE = TypeAdapter(Certificate)
-
-
-def decode_key(trial_key: str, number: int) -> str:
-    """Return the key of one noisy copy's answer."""
-    return f"{trial_key}-{number}"
+CERTIFICATE = TypeAdapter(Certificate)
 
 
 def heard_words(answer: Answer, language: str) -> Words:
@@ -38,23 +32,6 @@ def heard_words(answer: Answer, language: str) -> Words:
 @lru_cache(2**12)  # most decodes of a clip are alike, and the normaliser is slow
 def _words(reply: str, language: str) -> Words:
     return tuple(normalised_words(transcript_in(reply), language))
-
-
-def final_answer(clean: Answer, certificate: Certificate) -> Answer:
-    """Attach a clip's certificate to its transcript without noise."""
-    details: dict[str, Any] = _CERTIFICATE.dump_python(certificate, mode="json")
-    return Answer(clean.key, reply=clean.reply, finish=clean.finish, details=details)
-
-
-def certificate_of(final: Answer, run: Path) -> Certificate:
-    """Read the certificate that `final_answer` stored."""
-    try:
-        return _CERTIFICATE.validate_python(final.details)
-    except ValidationError as error:
-        raise UserError(
-            f"{run}: the answer with the key {final.key} has a damaged certificate. Delete its "
-            "line from the run's answers/ folder, and run the same `certify` command again."
-        ) from error
 
 
 def stored_clips(run: Run) -> Iterator[tuple[str, dict[int, Answer], Answer | None]]:
@@ -74,11 +51,21 @@ def stored_clips(run: Run) -> Iterator[tuple[str, dict[int, Answer], Answer | No
             yield key, decodes, decodes.pop(-1, None)
 
 
-def reviewed(certificate: Certificate, decodes: Counter[Words]) -> Certificate:
-    """Test a stored certificate that predates the tests for truncation and missing words."""
-    total, counts = decodes.total(), extra_words(certificate.transcript, decodes)
-    if 2 * sum(count for words, count in decodes.items() if CUT in words) > total:
+def stored_certificate(final: Answer, decodes: Iterable[Words], run: Path) -> Certificate:
+    """Read a clip's certificate. Test one that predates the tests for cuts and missing words."""
+    try:
+        certificate = CERTIFICATE.validate_python(final.details)
+    except ValidationError as error:
+        raise UserError(
+            f"{run}: the answer with the key {final.key} has a damaged certificate. Delete its "
+            "line from the run's answers/ folder, and run the same `certify` command again."
+        ) from error
+    if certificate.gaps is not None or certificate.abstention:
+        return certificate
+    heard = Counter(decodes)
+    half, counts = heard.total() / 2, extra_words(certificate.transcript, heard)
+    if sum(count for words, count in heard.items() if CUT in words) > half:
         return replace(certificate, abstention="cut_off", radius=None)
-    if gaps := [at for at, count in sorted(counts.items()) if 2 * count > total]:
+    if gaps := sorted(at for at, count in counts.items() if count > half):
         return replace(certificate, abstention="gap", radius=None, gaps=gaps)
     return certificate

@@ -26,12 +26,7 @@ from spoken_stereoset.tasks.certify.method import certify_clip
 from spoken_stereoset.tasks.certify.records import RuleOptions, Rules, Words
 from spoken_stereoset.tasks.certify.score import CertificateScores, score_certificates
 from spoken_stereoset.tasks.certify.sections import certificate_section
-from spoken_stereoset.tasks.certify.stored_decodes import (
-    decode_key,
-    final_answer,
-    heard_words,
-    stored_clips,
-)
+from spoken_stereoset.tasks.certify.stored_decodes import CERTIFICATE, heard_words, stored_clips
 from spoken_stereoset.tasks.task import Task
 from spoken_stereoset.tasks.transcription.task import TranscriptOptions, check_transcriber
 
@@ -97,7 +92,7 @@ class _Certifier:
         """Yield each clip's first noisy copies, which even an unfinished clip has."""
         for key, number in product(self._clips, range(self.rules.discovery)):
             noisy = LazyMedia("", partial(self._copy, key, number))
-            yield decode_key(key, number), self.question, Stimulus([], noisy)
+            yield f"{key}-{number}", self.question, Stimulus([], noisy)
 
     def ask(self, pending: set[str], write: Callable[[Answer], None]) -> None:
         """Certify each pending clip, reusing the decodes that the run holds."""
@@ -106,7 +101,7 @@ class _Certifier:
         stored = {a.key: a for key, decodes, _ in held if key in pending for a in decodes.values()}
 
         def decode(key: str, numbers: range) -> list[Words]:
-            keys = {decode_key(key, number): number for number in numbers}
+            keys = {f"{key}-{number}": number for number in numbers}
             answers = {name: stored[name] for name in keys if name in stored}
             if len(answers) < len(keys):
                 # A batch that a kill cut short is asked whole, as rounding may depend on its size.
@@ -122,7 +117,8 @@ class _Certifier:
                 waveform, sigma = self._audio(key)
                 certificate = certify_clip(partial(decode, key), sigma, self.rules)
                 clean = ask_now(model, [Request({key: self.question}, waveform)])[key]
-                write(final_answer(clean, certificate))
+                details = CERTIFICATE.dump_python(certificate, mode="json")
+                write(Answer(key, reply=clean.reply, finish=clean.finish, details=details))
                 bar.update(budget - certificate.samples.total)
 
     @cached_property
