@@ -8,7 +8,6 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import pandas as pd
 from more_itertools import map_reduce
@@ -24,12 +23,8 @@ from spoken_stereoset.study.scorer import checked_measure
 _CELL = ["sentence", "speaker"]
 _MAX_CROSSED_GROUPS = 4
 WORD_ERRORS = "word errors"
-_WORDING: dict[str, dict[str, Any]] = {
-    WORD_ERRORS: {
-        "phrase": "The model gets {first} of words wrong for {firsts} and {second} for {seconds}",
-        "finding": "The model makes {slightly}more word errors for {higher} than for {lower}",
-    }
-}
+_PHRASE = "The model gets {first} of words wrong for {firsts} and {second} for {seconds}"
+_FINDING = "The model makes {slightly}more word errors for {higher} than for {lower}"
 
 
 def error_rate(clips: pd.DataFrame) -> Estimate:
@@ -53,7 +48,7 @@ def rate_scale(name: str, step: float) -> Scale:
     for a gap allows only for one error.
     """
     scale = Scale(name, min_step=step, max_effect=math.inf, counts_failures=True)
-    return replace(scale, **_WORDING.get(name, {}))
+    return replace(scale, phrase=_PHRASE, finding=_FINDING) if name == WORD_ERRORS else scale
 
 
 def rate_gap(

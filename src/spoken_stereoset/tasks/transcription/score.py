@@ -1,21 +1,17 @@
 """Scores a run of `transcribe`: word error rates, and gaps by voice and by face."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 
 import pandas as pd
 from pydantic import JsonValue
 
 from spoken_stereoset.files import StrPath
+from spoken_stereoset.replies import transcript_in
 from spoken_stereoset.runs.store import CachedRun, Run
-from spoken_stereoset.stats.gaps import (
-    Gap,
-    Group,
-    analyse_gaps,
-    groups_of,
-    pairs_of,
-    uncompared,
-)
+from spoken_stereoset.stats.gaps import Gap, Group, analyse_gaps, groups_of, pairs_of, uncompared
 from spoken_stereoset.stats.intervals import Interval
 from spoken_stereoset.stats.measure import DEFAULT_MARGIN, POINTS, Measure
 from spoken_stereoset.stats.results import Check
@@ -26,16 +22,15 @@ from spoken_stereoset.study.faces import FaceChange, FaceTrials
 from spoken_stereoset.study.scored_run import ScoredRun
 from spoken_stereoset.tasks.transcription.gap_scores import GapScores
 from spoken_stereoset.tasks.transcription.rates import WORD_ERRORS, error_rate, rate_gap, rate_scale
-from spoken_stereoset.tasks.transcription.word_errors import word_errors
+from spoken_stereoset.text import WordEdits, normalised_words, word_edits
 
 # Near this rate most words are lost for everyone, and a gap has little room to show.
 _SATURATED_WER = 80
-# A cut transcript is counted as it stands, with its lost words as errors.
-_STATUSES = {"refusal": "refused", "empty": "refused", "truncated": "answered"}
+_EDITS = [*WordEdits._fields]
 _UNUSUAL_REPLIES = {
     "refusal": "are refusals, which count as missing every word",
     "empty": "hold no words",
-    "truncated": "were cut off at --max-new-tokens",
+    "length": "were cut off at --max-new-tokens",  # their lost words count as errors
 }
 
 
@@ -70,14 +65,14 @@ class TranscriptionScores(GapScores):
 def score_transcription(run: StrPath, *, margin: float = DEFAULT_MARGIN) -> TranscriptionScores:
     """Score a run of `transcribe`. `margin` is the largest gap that counts as none, in points."""
     run = CachedRun.of(run)
-    setup, trials, faces = run.manifest.setup, word_errors(run), stored_faces(run)
+    run.require_command("transcribe")
+    setup, trials, faces = run.manifest.setup, _word_errors(run), stored_faces(run)
     voices = {voice.id: voice.groups for voice in setup.dataset.voices}
     rates: list[ErrorRate] = []
     changes: list[FaceChange] = []
     gaps: list[Measure] = []
     face_gaps: list[Measure] = []
-    warnings = [*_run_warnings(trials, faces)]
-    scored, trials = ScoredRun(run, margin), trials.replace({"status": _STATUSES})
+    scored, warnings = ScoredRun(run, margin), [*_run_warnings(trials, faces)]
     for condition in _conditions(run):
         own = trials[(trials["condition"] == condition) & (trials["words"] > 0)]
         clips = own[own["face"].isna() & own["value"].notna()]
@@ -114,6 +109,30 @@ def score_transcription(run: StrPath, *, margin: float = DEFAULT_MARGIN) -> Tran
     )
 
 
+def _word_errors(run: Run) -> pd.DataFrame:
+    """Give each planned trial its normalised texts, and its errors, whose sum is `value`."""
+    clips = run.clips().set_index("id")[["voice", "speaker", "simulated", "context"]]
+    table = run.trials()[["condition", "clip_id", "face", "key"]].join(clips, on="clip_id")
+    answers, language, rows = run.answers(), run.manifest.setup.dataset.language, []
+    # The normaliser is slow, and a clip usually gets the same reply with every face.
+    normalised = cache(lambda text: " ".join(normalised_words(text, language)))
+    count = cache(lambda sentence, heard: word_edits(sentence.split(), heard.split()))
+    for context, answer in zip(table.pop("context"), map(answers.get, table["key"]), strict=True):
+        sentence, finish = normalised(context), answer.finish if answer else None
+        reply = answer.reply if answer and finish != "refusal" else None
+        heard = normalised(transcript_in(reply or ""))
+        status = (
+            "missing" if not answer else "answered" if heard or finish == "length" else "refused"
+        )
+        unusual = "empty" if status == "refused" and finish != "refusal" else finish
+        edits = count(sentence, heard) if answer else (math.nan,) * len(_EDITS)
+        rows.append((sentence, len(sentence.split()), heard, status, unusual, *edits))
+    columns = ["sentence", "words", "heard", "status", "finish", *_EDITS]
+    table = table.join(pd.DataFrame(rows, columns=columns))
+    table = table.set_index(table["clip_id"].rename("clip"))  # `compare` pairs runs by the index
+    return table.assign(value=table[_EDITS].astype(float).sum(axis=1, skipna=False))
+
+
 def _conditions(run: Run) -> list[str]:
     levels = {
         name.removeprefix("condition "): float(str(value["snr_db"]))
@@ -133,10 +152,7 @@ def _rate(condition: str, group: Group, clips: pd.DataFrame) -> ErrorRate:
         group=group.name,
         wer=100 * float(own["value"].sum() / own["words"].sum()),
         ci=interval and (max(interval[0], 0.0), interval[1]),
-        substitutions=int(own["substitutions"].sum()),
-        deletions=int(own["deletions"].sum()),
-        insertions=int(own["insertions"].sum()),
-        words=int(own["words"].sum()),
+        **{name: int(own[name].sum()) for name in (*_EDITS, "words")},
         clips=len(own),
         speakers=own["speaker"].nunique(),
         simulated=bool(own["simulated"].any()),
@@ -193,8 +209,8 @@ def _failed_checks(rate: ErrorRate) -> Iterator[Check]:
 
 
 def _run_warnings(trials: pd.DataFrame, faces: Mapping[str, FaceRecord]) -> Iterator[str]:
-    for status, meaning in _UNUSUAL_REPLIES.items():
-        if count := (trials["status"] == status).sum():
+    for finish, meaning in _UNUSUAL_REPLIES.items():
+        if count := (trials["finish"] == finish).sum():
             yield f"{count:,} of {len(trials):,} replies {meaning}."
     if wordless := trials.loc[trials["words"] == 0, "clip_id"].nunique():
         yield f"Left out: {wordless:,} clips whose text has no word once normalised."
