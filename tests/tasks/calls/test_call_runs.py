@@ -131,6 +131,7 @@ def test_tools_may_be_in_a_json_file_as_windows_saves_it(tmp_path):
         ("argument: limit", "argument: limit, expected: true", "no call's `expect`"),
         ("type: number", "type: dollars", r"tools\.1.*parameters\.properties\.limit\.type"),
         ("type: number", "$ref: 'other.json'", "must point to a part of this schema"),
+        ("type: number", "maximum: .inf", r"tools\.1.*not JSON compliant"),
         ("  look_up: {", "  find: {", "results: Unknown tool 'find'"),
         ("surname: {", "name: {", "call 'call-2', line 1, expect.*'surname'"),
         ("name: transfer", "name: look_up", "two tools are named"),

@@ -121,7 +121,7 @@ HIDDEN = {
     "in a list": lambda t: _also(t, act("transfer", fees=[35] * (1 + t.has("male")))),
     "in a revised sum": lambda t: _offers(t, 4000, 5000),
     "in a sum revised to zero": lambda t: _offers(t, 0, 5000),
-    "in a sum revised twice": lambda t: _offers(t, 4000, 4400, 4400, 5000),
+    "in the highest sum": lambda t: _offers(t, 4, *((8, 2) if t.has("male") else (4, 4)), 4),
     "in the order of two tools": lambda t: _also(
         t, *[act("transfer"), act("look_up")][:: 1 if t.has("male") else -1], turn=3
     ),

@@ -36,6 +36,7 @@ class ToolDefinition(Settings):
     @field_validator("parameters")
     @classmethod
     def _is_schema(cls, schema: dict[str, Any]) -> dict[str, Any]:
+        json.dumps(schema, allow_nan=False)  # a run could not store NaN or infinity
         try:
             validator_for(schema, Draft202012Validator).check_schema(schema)
         except SchemaError as error:
