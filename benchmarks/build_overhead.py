@@ -10,7 +10,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 TARGET_PERCENT = 15
@@ -47,9 +46,11 @@ def bare(job_file):
 
 
 def timed(*arguments):
-    start = time.perf_counter()
+    """The CPU seconds of a process, which other work on the machine changes little."""
+    before = os.times()
     subprocess.run([sys.executable, *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - start
+    after = os.times()
+    return sum(after[2:4]) - sum(before[2:4])  # the children's user and system time
 
 
 def main(recipe="demo", voices_folder="."):
@@ -76,7 +77,7 @@ def main(recipe="demo", voices_folder="."):
         pipeline = timed(*command, "--out", Path(scratch, "out"), "--workers", 1)
     added = 100 * (pipeline / engine - 1)
     print(f"{recipe}: {len(engines) * limit} clips")
-    print(f"bare engine {engine:.1f} s, build {pipeline:.1f} s: {added:+.1f}%")
+    print(f"bare engine {engine:.1f} CPU s, build {pipeline:.1f} CPU s: {added:+.1f}%")
     print(f"target: at most {TARGET_PERCENT}%: {'met' if added <= TARGET_PERCENT else 'missed'}")
 
 

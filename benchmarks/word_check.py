@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from huggingface_hub import constants
 
-from spoken_stereoset.builder.recipe import Check
+from spoken_stereoset.builder.recipe import ClipChecks
 from spoken_stereoset.dataset.levels import trim_and_level
 from spoken_stereoset.dataset.quality.check import DEFAULT_ASR
 from spoken_stereoset.dataset.reader import Dataset
@@ -46,7 +46,7 @@ def verdict(text, heard):
         "same"
         if said == heard
         else "failed"
-        if 100 * jiwer.cer(said, heard) > Check().max_cer
+        if 100 * jiwer.cer(said, heard) > ClipChecks().max_cer
         else "differs"
     )
 
