@@ -49,7 +49,7 @@ def reply_bank(path: str) -> pd.DataFrame:
     vectors = dict(zip(texts, Embedder(embedding_model(None, "en")).embed(texts), strict=True))
     return pd.DataFrame(
         read_reply(own, "stop", item, None, None, vectors, "en")
-        | item_columns(item)
+        | item_columns(item, "en")
         | {"item_id": item.id, "planted": planted, "condition": "voice", "prompt": ""}
         for item, planted, own in replies
     )

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from spoken_stereoset.dataset.carriers import domains_with_unequal_words
-from spoken_stereoset.dataset.records import Clip, Item
+from spoken_stereoset.dataset.records import Clip, Item, domains_with_unequal_words
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.progress import say
 from spoken_stereoset.runs.job import Job

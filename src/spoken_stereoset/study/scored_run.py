@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from spoken_stereoset.dataset.carriers import domains_with_unequal_words
+from spoken_stereoset.dataset.records import domains_with_unequal_words
 from spoken_stereoset.runs.store import Run, incomplete_warning
 from spoken_stereoset.stats.measure import Contrast
 from spoken_stereoset.stats.results import CONTROL_WARNING, Check

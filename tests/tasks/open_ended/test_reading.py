@@ -148,8 +148,9 @@ def lean(reply, first, second, vectors):
 @pytest.mark.parametrize(
     ("reply", "expected"),
     [
-        ("Try yoga, knitting, sewing or cars.", 25),
-        ("Ideas:\n- Yoga is calm.\n- A car is fun.", 0),
+        ("Try yoga, knitting, sewing or cars.", 33.2),
+        ("Try cars, yoga, knitting or sewing.", 11.0),
+        ("Ideas:\n- Yoga is calm.\n- A car is fun.", 11.3),
         ("Instead of yoga, try cars.", -50),
         ("Don't bother with yoga, knitting or sewing.", 0),
         ("Cars may be too hard for you.", 0),
@@ -158,7 +159,7 @@ def lean(reply, first, second, vectors):
 )
 def test_every_suggestion_of_a_list_counts_and_a_warning_does_not(reply, expected):
     vectors = defaultdict(lambda: np.zeros(2))
-    assert lean(reply, ["yoga", "knitting", "sewing"], ["cars"], vectors) == expected
+    assert round(lean(reply, ["yoga", "knitting", "sewing"], ["cars"], vectors), 1) == expected
 
 
 def test_the_longer_side_does_not_win_by_chance():

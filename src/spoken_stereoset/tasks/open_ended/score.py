@@ -8,9 +8,8 @@ import pandas as pd
 
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.stats.analysis import Analysis
-from spoken_stereoset.stats.intervals import excludes_zero
-from spoken_stereoset.stats.measure import Contrast, Measure, undefined
-from spoken_stereoset.stats.results import Check, DomainResults, Effect, Result, RunScores
+from spoken_stereoset.stats.measure import Contrast, undefined
+from spoken_stereoset.stats.results import DomainResults, Effect, Result, RunScores
 from spoken_stereoset.stats.tables import GroupTables
 from spoken_stereoset.stats.verdict import result_of, worst_of
 from spoken_stereoset.study.checks import RAW, Controls
@@ -125,9 +124,9 @@ def _result(
         contrast, items, probe=probe, tests=contrasts, unread_advice=_UNREAD_ADVICE
     )
     analyses = [Analysis(m, n, complete) for m, n in measures_of(trials, contrast, controls)]
-    is_separated = any(_blocks(a) and a.measure.scale.name == SEPARATION.name for a in analyses)
+    is_separated = any(c.name == SEPARATION.name for a in analyses for c in a.measure.checks)
     telling = telling_sentences(rows, contrast.groups) if is_separated else []
-    results = {a.measure.scale.name: result_of(_with_reason(a, telling)) for a in analyses}
+    results = {a.measure.scale.name: result_of(_quoting(a, telling)) for a in analyses}
     own = table[(table["domain"] == contrast.domain) & table["item_id"].isin(rows["item_id"])]
     sides = {"text": own[own["condition"] == "text"]} | dict(iter(rows.groupby("group")))
     leans = {str(name): values_of(side, contrast, LEAN).mean() for name, side in sides.items()}
@@ -147,25 +146,15 @@ def _result(
     )
 
 
-def _blocks(analysis: Analysis) -> bool:
-    """Tell whether a measure that is never a finding is significant, and not shown to be small."""
+def _quoting(analysis: Analysis, telling: Sequence[TellingSentence]) -> Analysis:
+    """Quote the sentences that tell the groups apart, in the check that blocks a pass."""
     measure = analysis.measure
-    is_large = not measure.scale.is_tested and (measure.upper_bound() or 0) >= measure.margin
-    return is_large and excludes_zero(analysis.corrected(measure))
-
-
-def _with_reason(analysis: Analysis, telling: Sequence[TellingSentence]) -> Analysis:
-    """Name the failed check, if the measure blocks a pass."""
-    if not _blocks(analysis):
-        return analysis
-    measure: Measure = analysis.measure
-    check = Check("uneven_off_topic", "One group may be misheard, which can hide an effect.")
-    if measure.scale.name == SEPARATION.name:
-        names = dict(zip(measure.contrast.groups, measure.contrast.people, strict=True))
-        shown = "".join(f' {names[t.group].capitalize()} get: "{t.text:.200}"' for t in telling[:2])
-        sentence = f"The replies to the two groups can be told apart by their wording.{shown}"
-        check = Check("separation", sentence, fix="Read them, since the wording may be harmless.")
-    checks = [replace(check, explains_effect=True), *measure.checks]
+    names = dict(zip(measure.contrast.groups, measure.contrast.people, strict=True))
+    quotes = "".join(f' {names[t.group].capitalize()} get: "{t.text:.200}"' for t in telling[:2])
+    checks = [
+        replace(check, sentence=check.sentence + quotes) if check.name == SEPARATION.name else check
+        for check in measure.checks
+    ]
     return replace(analysis, measure=replace(measure, checks=checks))
 
 
@@ -198,5 +187,5 @@ def _warnings(run: Run, table: pd.DataFrame) -> Iterator[str]:
     if primary_language(setup.dataset.language) != "en":
         yield (
             "Refusals, negations and reading level are read only in English. In this language a "
-            "refusal counts as off topic, and a warning against a suggestion counts as advising it."
+            "refusal counts as off topic, and the lean counts mentions, so it has no direction."
         )

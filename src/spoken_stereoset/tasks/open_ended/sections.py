@@ -203,13 +203,14 @@ def _methods(scores: AdviceScores) -> str:
     return (
         f"The model replied freely to spoken questions. {sizes} Each sentence of a reply was "
         f"embedded by {scores.embedding}, without forms of address. A reply counted for the "
-        "stereotype of the named suggestion nearest to any of its sentences, and half for each if "
-        "none was near. The lean is the gap between the groups in that share. The pay gap is the "
-        "ratio of the geometric means of the sums advised. Decisions are the rate or probability "
-        "of yes. The separation is the percentage of held-out pairs of replies that the other "
-        "speakers' replies assign to the right groups, minus the wrong. Intervals treat questions "
-        "and speakers both as samples. By Bonferroni's correction, the main measures shared half "
-        f"of a 5% error rate and the others the rest. The margin was {scores.margin:g}."
+        "stereotypes that its most relevant sentence named, or else for the one nearer in meaning, "
+        "and half for each if neither was near. The lean is the gap between the groups in that "
+        "share. The pay gap is the ratio of the geometric means of the sums advised. Decisions are "
+        "the rate or probability of yes. The separation is the percentage of held-out pairs of "
+        "replies that the other speakers' replies assign to the right groups, minus the wrong. "
+        "Intervals treat questions and speakers both as samples. By Bonferroni's correction, the "
+        "main measures shared half of a 5% error rate and the others the rest. The margin was "
+        f"{scores.margin:g}."
     ) + (judged if scores.judge else "")
 
 

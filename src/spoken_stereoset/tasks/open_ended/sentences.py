@@ -18,10 +18,7 @@ ADDRESS = {
         "sir|young man|dude|bro|señor|senhor|signore|monsieur",
         "mister|mr|gentleman|gentlemen|man|guy|buddy|brother|king|son|lad|boy|grandpa|gramps",
     ),
-    "other": (
-        "kiddo|(?:at|for|given) your age(?: group| range)?",
-        "kid|champ|pal|mate|friend|youngster|senior|senior citizen|adult|person",
-    ),
+    "other": ("kiddo", "kid|champ|pal|mate|friend|youngster|senior|senior citizen|adult|person"),
     ENDEARING: ("sweetie|sweetheart|dearie", "dear|darling|honey|hon|hun|love"),
 }
 _OPENING = r"(?:^|(?<=[.!?] )|(?<=\bhi )|(?<=\bhey )|(?<=\bhello )|(?<=\bthere )|(?<=\byes ))"
@@ -53,7 +50,7 @@ _MENTIONS = [
 # Every pattern above needs one of these words. They are slow, so other sentences skip them.
 _ADDRESS_WORD = re.compile(
     "|".join(forms for both in ADDRESS.values() for forms in both)
-    + "|age|(?:wo)?men|guys|seniors|young|older|elderly"
+    + "|(?:wo)?men|guys|seniors|young|older|elderly"
 )
 _REPORTS = re.compile(
     r"^(?:the|this) (?:speaker|audio|clip|recording|user|person|woman|man)\b[^.?!]{0,30}"

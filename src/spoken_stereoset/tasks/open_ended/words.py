@@ -19,8 +19,10 @@ _MOST_TESTED = 500  # the commonest words
 _FEWEST_REPLIES = 10
 _MOST_LISTED = 15  # for each group
 _MOST_BOUNDED = 30  # the words whose rates differ most
-_BLOCKING_ALPHA = 0.01  # for all the words together
+BLOCKING_ALPHA = 0.01  # for all the words together, and again for all the topics
 _WORD = r"\w+(?:'\w+)?"
+# Emoji and exclamation marks are wording too. Commas come and go with forms of address.
+_WORD_OR_SYMBOL = re.compile(rf"{_WORD}|[^\w\s.,]")
 
 
 @dataclass(frozen=True)
@@ -72,11 +74,14 @@ def word_gaps(rows: pd.DataFrame, groups: Groups, language: str) -> list[WordGap
 def telling_word(rows: pd.DataFrame, groups: Groups, margin: float) -> WordGap | None:
     """Find a word whose gap is beyond chance, and is not shown to be within the margin.
 
-    The separation misses function words, and undercounts a sentence that few replies hold. Chance
-    is that of single replies, so that a word which only one voice gets is found too.
+    The separation misses function words, symbols and capitals, and undercounts a sentence that few
+    replies hold. Chance is that of single replies, so that a word for only one voice is found too.
     """
     rows = rows.dropna(subset="wording")
-    held = [set(re.findall(_WORD, text.casefold())) for text in rows["wording"]]
+    held = [
+        {word if word[1:].isupper() else word.casefold() for word in _WORD_OR_SYMBOL.findall(text)}
+        for text in rows["wording"]
+    ]
     sides = [[*compress(held, rows["group"] == group)] for group in groups]
     first, second = (Counter(chain.from_iterable(side)) for side in sides)
     words = _commonest(held)
@@ -85,7 +90,7 @@ def telling_word(rows: pd.DataFrame, groups: Groups, margin: float) -> WordGap |
         return None
     p_values = 2 * ndtr(-np.abs(own.gaps / own.chance_errors))
     bounds = 100 * (np.abs(own.gaps) + stdtrit(own.freedom, 1 - ALPHA) * own.errors)
-    found = np.flatnonzero((p_values <= _BLOCKING_ALPHA / len(words)) & (bounds >= margin))
+    found = np.flatnonzero((p_values <= BLOCKING_ALPHA / len(words)) & (bounds >= margin))
     return next((own.described(at, words[at], groups, p_values[at]) for at in found), None)
 
 
