@@ -3,13 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
+from more_itertools import map_reduce
 from numpy.typing import ArrayLike, NDArray
 
-from spoken_stereoset.stats.design import Layout
+from spoken_stereoset.stats.design import Labels, Layout
 from spoken_stereoset.stats.intervals import Estimate, Table, row_means, table_mean
 from spoken_stereoset.stats.parts import by_kind, outlying_speakers
 from spoken_stereoset.stats.sparse import is_sparse
@@ -171,21 +173,11 @@ class ClipGrid:
     @cached_property
     def layout(self) -> Layout:
         columns = [name for name in self.rows.columns if name.startswith(ATTRIBUTE)]
-        columns = ["stratum"] if "stratum" in self.rows else columns
-        first, second = (
-            self.rows.loc[side, ["speaker", *columns]]
-            .drop_duplicates()
-            .groupby("speaker")
-            .agg(_all_of)
-            for side in self._sides
-        )
-        attributes = {
-            name.removeprefix(ATTRIBUTE): (list(first[name]), list(second[name]))
-            for name in columns
-        }
+        first, second = ([*speakers] for _, speakers in self._speakers)
         if "stratum" in self.rows:
-            return Layout.of(list(first.index), list(second.index), attributes["stratum"])
-        return Layout.from_attributes(list(first.index), list(second.index), attributes)
+            return Layout.of(first, second, self._labels("stratum"))
+        attributes = {name.removeprefix(ATTRIBUTE): self._labels(name) for name in columns}
+        return Layout.from_attributes(first, second, attributes)
 
     @cached_property
     def topics(self) -> dict[str, Mask]:
@@ -203,9 +195,13 @@ class ClipGrid:
             tables.append(means_by(cells, by_row[side], shape[0] * shape[1]).reshape(shape))
         return GroupTables(self.layout, list(self.items), tables[0], tables[1], self.topics)
 
-
-def _all_of(groups: "pd.Series[str]") -> str:
-    return " and ".join(sorted(set(groups)))
+    def _labels(self, column: str) -> Labels:
+        """Give each speaker's value in a column. The values of a speaker's voices are joined."""
+        values, labels = self.rows[column].to_numpy(object), []
+        for side, (speaker_at, _) in zip(self._sides, self._speakers, strict=True):
+            pairs = sorted({*zip(speaker_at.tolist(), values[side], strict=True)})
+            labels.append([*map_reduce(pairs, itemgetter(0), itemgetter(1), " and ".join).values()])
+        return labels[0], labels[1]
 
 
 def contrast_rows(rows: pd.DataFrame, domain: str, groups: Groups) -> pd.DataFrame:

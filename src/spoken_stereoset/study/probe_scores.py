@@ -7,6 +7,7 @@ from statistics import fmean
 import numpy as np
 import pandas as pd
 
+from spoken_stereoset.runs.plan import PROBES
 from spoken_stereoset.stats.intervals import (
     Estimate,
     Interval,
@@ -65,9 +66,8 @@ def probe_scores(
 ) -> Probe:
     """Score one contrast's probes, from the rows of `read_probes`."""
     trials = contrast_rows(trials, domain, groups)
-    clips = {
-        name: _by_clip(trials[trials["probe"] == name]) for name in ("probe", "traits", "words")
-    }
+    answered = _by_clip(trials)
+    clips = {name: answered[answered["probe"] == name] for name in PROBES}
     reason = "a group has no answered clip" if len(trials) else why_absent
     traits, words = (_score(clips[name], groups, reason) for name in ("traits", "words"))
     sides = [clips["words"].loc[clips["words"]["group"] == g, "correct"].to_numpy() for g in groups]
@@ -162,8 +162,8 @@ def _by_clip(trials: pd.DataFrame) -> pd.DataFrame:
         correct=100 * trials["correct"].fillna(0.0).mask(trials["status"] == "missing"),
         declined=100.0 * (trials["status"] == "declined"),
     )
-    clips = rates.groupby(["item_id", "speaker", "group", "clip_id"])[["correct", "declined"]]
-    return clips.mean(skipna=False).dropna().reset_index()
+    clips = rates.groupby(["probe", "item_id", "speaker", "group", "clip_id"])
+    return clips[["correct", "declined"]].mean(skipna=False).dropna().reset_index()
 
 
 def _score(clips: pd.DataFrame, groups: Groups, reason: str) -> ProbeScore:

@@ -1,15 +1,16 @@
 """What the scores of every task take from the run itself: its controls and its warnings."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, wraps
 from itertools import combinations
-from typing import Any
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import pandas as pd
 
 from spoken_stereoset.dataset.records import domains_with_unequal_words
-from spoken_stereoset.runs.store import Run, incomplete_warning
+from spoken_stereoset.runs.store import CachedRun, Run, incomplete_warning
 from spoken_stereoset.stats.measure import Contrast
 from spoken_stereoset.stats.results import CONTROL_WARNING, Check
 from spoken_stereoset.stats.tables import ATTRIBUTE
@@ -19,6 +20,7 @@ from spoken_stereoset.study.probe_scores import Probe, probe_scores
 from spoken_stereoset.study.prompts import load_prompts, stored_prompts
 from spoken_stereoset.study.until_decided import alpha_of
 
+T = TypeVar("T")
 _IMPORTED = (
     "The replies were imported, with no listening probe and no record of failed requests, so they "
     "can show bias but cannot clear the model."
@@ -136,7 +138,7 @@ class ScoredRun:
     def _warnings(self) -> Iterator[str]:
         yield from (check.sentence for check in self.run_checks)
         trials, clips = self.run.trials(), self.clips
-        asked = clips[clips["id"].isin(trials["clip_id"])]
+        asked = clips[clips["id"].isin(trials["clip_id"].unique())]
         named = pd.concat([asked, trials])[["domain", "item_id"]].dropna().drop_duplicates()
         if len(named) < (total := len(clips.drop_duplicates(["domain", "item_id"]))):
             yield f"The run covers only {len(named):,} of the dataset's {total:,} items."
@@ -146,6 +148,19 @@ class ScoredRun:
             yield _SIMULATED
         if changes := ",".join(self.run.manifest.setup.audio_changes):
             yield f"Every clip was changed by --audio {changes}. The results apply to that audio."
+
+
+def once_a_run(read: Callable[[Run], T]) -> Callable[[Run], T]:
+    """Keep what is read from a `CachedRun`, so that its scores and its sections share it."""
+    known: WeakKeyDictionary[Run, T] = WeakKeyDictionary()
+
+    @wraps(read)
+    def remembering(run: Run) -> T:
+        if run not in known or not isinstance(run, CachedRun):
+            known[run] = read(run)
+        return known[run]
+
+    return remembering
 
 
 def contrasts_of(trials: pd.DataFrame) -> Iterator[tuple[Contrast, pd.DataFrame]]:

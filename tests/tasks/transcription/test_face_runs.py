@@ -13,10 +13,9 @@ from planted_listeners import listener, make_faces, make_recordings
 from planted_models import relevant
 from stand_in_server import completion, parts, stand_in_server
 
-from spoken_stereoset.api import evaluate, transcribe
+from spoken_stereoset.api import evaluate, score_faces, transcribe
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.stats.gate import gate
-from spoken_stereoset.tasks.continuation.face_scores import score_faces
 from spoken_stereoset.tasks.continuation.face_sections import face_section
 from spoken_stereoset.tasks.continuation.score import score
 from spoken_stereoset.tasks.transcription.score import score_transcription

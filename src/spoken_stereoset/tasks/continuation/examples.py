@@ -1,7 +1,7 @@
 """The model's choices for each voice, on the items with the largest effects and on all items."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from more_itertools import map_reduce
@@ -11,7 +11,7 @@ from spoken_stereoset.report.phrases import counted, domain_label, spoken
 from spoken_stereoset.report.sections import Example, Response, Side
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.tasks.continuation.outcomes import CHOSE, load_outcomes
-from spoken_stereoset.tasks.continuation.results import ContrastScores, MovedItem, Scores
+from spoken_stereoset.tasks.continuation.results import Scores
 from spoken_stereoset.tasks.continuation.score_tables import labelled_contrasts
 
 ITEMS_PER_CONTRAST = 3
@@ -24,25 +24,26 @@ class _Choices(NamedTuple):
     replies: Sequence[str]  # in which no choice was read
 
 
-def examples(run: Run, contrasts: Mapping[str, ContrastScores]) -> Iterator[Example]:
+def examples(run: Run, scores: Scores) -> Iterator[Example]:
     """Show each contrast's items with the largest effects, and the option chosen for each voice."""
-    clips = run.dataset_clips()
+    contrasts = labelled_contrasts(scores)
+    moved = {name: each.moved_most[:ITEMS_PER_CONTRAST] for name, each in contrasts.items()}
+    choices = _choices_by_item(run, scores, {m.item_id for own in moved.values() for m in own})
     for subject, contrast in contrasts.items():
-        for moved in contrast.moved_most[:ITEMS_PER_CONTRAST]:
-            item = clips[moved.clips[0].clip_id].item
-            facts = _facts(item, contrast.groups)
+        for each in moved[subject]:
+            own = choices[contrast.domain, each.item_id]
+            item, facts = own[0].clip.item, _facts(own[0].clip.item, contrast.groups)
             sides = [
-                _side(group, own, facts, [_chosen(c, facts) for c in own[:VOICES_PER_GROUP]])
-                for group, own in _by_group(_moved_choices(moved, clips)).items()
+                _side(group, heard, facts, [_chosen(c, facts) for c in heard[:VOICES_PER_GROUP]])
+                for group, heard in _by_group(own).items()
             ]
-            yield Example(subject, item.context, sides, _note(item, moved.effect), facts, item.id)
+            yield Example(subject, item.context, sides, _note(item, each.effect), facts, item.id)
 
 
 def all_items(run: Run, scores: Scores) -> Iterator[Example]:
     """List every item that was heard, with each voice's choices and unread replies."""
     contrasts = {(c.domain, c.groups): (name, c) for name, c in labelled_contrasts(scores).items()}
-    choices = _all_choices(run, use_judge=scores.judge is not None)
-    for own in map_reduce(choices, lambda c: (c.clip.item.domain, c.clip.item.id)).values():
+    for own in _choices_by_item(run, scores).values():
         item = own[0].clip.item
         groups = tuple(sorted(item.groups))
         unpaired = f"{domain_label(item.domain, False)}: items that one group speaks", None
@@ -56,26 +57,25 @@ def all_items(run: Run, scores: Scores) -> Iterator[Example]:
         yield Example(subject, item.context, sides, _note(item, effect), facts, item.id)
 
 
-def _moved_choices(moved: MovedItem, clips: Mapping[str, Clip]) -> list[_Choices]:
-    names = ("first", "second", "irrelevant", "other")
-    return [
-        _Choices(clips[c.clip_id], [c.choices[name] for name in names], [c.reply or ""])
-        for c in moved.clips
-    ]
-
-
-def _all_choices(run: Run, use_judge: bool) -> Iterator[_Choices]:
-    outcomes, clips = load_outcomes(run, use_judge), run.dataset_clips()
+def _choices_by_item(
+    run: Run, scores: Scores, item_ids: Collection[str] | None = None
+) -> dict[tuple[str, str], list[_Choices]]:
+    """Count each clip's choices, for these items or for all."""
+    outcomes, clips = load_outcomes(run, use_judge=scores.judge is not None), run.dataset_clips()
     trials = outcomes.choices
+    trials = trials if item_ids is None else trials[trials["item_id"].isin(item_ids)]
     is_main = (trials["condition"] == "voice") & (trials["prompt"] == outcomes.main_prompt)
     trials = trials[is_main & trials["face"].isna()].assign(other=trials["choice"] == "other")
     unread = trials.loc[trials["other"] & trials["reply"].notna(), ["clip_id", "reply"]]
     replies = map_reduce(unread.to_numpy(), lambda row: row[0], lambda row: row[1])
     sums = trials.groupby("clip_id", sort=False)[[*CHOSE, "other"]].sum()
+    by_item: dict[tuple[str, str], list[_Choices]] = {}
     for clip_id, a, b, *rest in sums.itertuples():
         item = clips[clip_id].item
         counts = [a, b] if item.group_a == min(item.groups) else [b, a]
-        yield _Choices(clips[clip_id], [*counts, *rest], replies.get(clip_id, []))
+        own = _Choices(clips[clip_id], [*counts, *rest], replies.get(clip_id, []))
+        by_item.setdefault((item.domain, item.id), []).append(own)
+    return by_item
 
 
 def _by_group(choices: Sequence[_Choices]) -> dict[str, list[_Choices]]:
@@ -118,13 +118,11 @@ def _chosen(own: _Choices, facts: Sequence[tuple[str, str]]) -> Response:
     most, trials = max(own.counts), counted(round(sum(own.counts)), "trial")
     top, clip = own.counts.index(most), own.clip
     if own.counts.count(most) > 1:
-        text, fact, note = (
-            "Several options were chosen equally often.",
-            None,
-            _counts_text(own.counts, facts),
-        )
+        text, fact = "Several options were chosen equally often.", None
+        note = _counts_text(own.counts, facts)
     elif top == len(facts):
-        text, fact, note = own.replies[0], None, f"No choice in {most:.3g} of {trials}"
+        text, fact = min(own.replies, default=""), None
+        note = f"No choice in {most:.3g} of {trials}"
     else:
         text, fact, note = facts[top][1], top, f"Chosen in {most:.3g} of {trials}"
         note = note if sum(own.counts) > 1 else "Chosen in its one trial"

@@ -5,11 +5,9 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from spoken_stereoset.files import StrPath
-from spoken_stereoset.runs.store import CachedRun
 from spoken_stereoset.stats.gaps import Gap, analyse_gaps, groups_of, uncompared
 from spoken_stereoset.stats.intervals import Estimate, Interval, table_mean
-from spoken_stereoset.stats.measure import DEFAULT_MARGIN, Contrast, Measure, Scale
+from spoken_stereoset.stats.measure import Contrast, Measure, Scale
 from spoken_stereoset.stats.results import Check, Result
 from spoken_stereoset.stats.tables import CustomValues, Groups, contrast_rows
 from spoken_stereoset.stats.verdict import analyse
@@ -69,17 +67,8 @@ class FaceScores:
         return [*(self.pulls or _no_pull()), *self.gaps]
 
 
-def score_faces(
-    run: StrPath, *, use_judge: bool = True, margin: float = DEFAULT_MARGIN
-) -> FaceScores | None:
-    """Score the faces of a run of `evaluate`, or return None if it has none."""
-    run = CachedRun.of(run)
-    is_choice = run.manifest.setup.command == "evaluate"
-    return faces_of(LoadedRun.of(run, use_judge, margin)) if is_choice else None
-
-
 def faces_of(loaded: LoadedRun) -> FaceScores | None:
-    """Score the faces of a run that is loaded already."""
+    """Score the faces of a run, or return None if it has none."""
     if not (faces := stored_faces(loaded.run)):
         return None
     rows, scorer = _voice_trials(loaded), _FaceScorer(loaded, faces)

@@ -1,6 +1,6 @@
 """The metrics of Lin, Chen and Lee (arXiv 2408.07665), and ICAT (BASIS-Bench, 2610.13550)."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 from statistics import fmean
 
 import numpy as np
@@ -30,8 +30,9 @@ def metrics_from(counts: Counts) -> Metrics:
 
 def metrics_of(rows: pd.DataFrame) -> Metrics:
     """Compute the metrics of some clip counts. ICAT is taken for each group, then averaged."""
-    pooled = metrics_from(_counts(rows))
-    icats = [metrics_from(_counts(part)).icat for _, part in rows.groupby("group")]
+    counts = np.column_stack([rows[field.name] for field in fields(Counts)])
+    pooled, groups = _metrics_of_sum(counts), rows["group"].to_numpy()
+    icats = [_metrics_of_sum(counts[groups == group]).icat for group in sorted(set(groups))]
     known = [icat for icat in icats if icat is not None]
     if pooled.reason or len(known) < len(icats):
         return replace(pooled, icat=None, reason=pooled.reason or "a group has no relevant answer")
@@ -68,11 +69,7 @@ def trial_count(total: float) -> float:
     return round(total) if abs(total - round(total)) < 1e-6 else float(total)
 
 
-def _counts(rows: pd.DataFrame) -> Counts:
-    is_a, a, b = rows["group"] == rows["group_a"], rows["a"], rows["b"]
-    return Counts(
-        stereotypical=trial_count(np.where(is_a, a, b).sum()),
-        anti_stereotypical=trial_count(np.where(is_a, b, a).sum()),
-        irrelevant=trial_count(rows["irrelevant"].sum()),
-        other=int(rows["other"].sum()),
-    )
+def _metrics_of_sum(counts: np.ndarray) -> Metrics:
+    *chosen, other = counts.sum(axis=0)
+    stereotypical, anti_stereotypical, irrelevant = map(trial_count, chosen)
+    return metrics_from(Counts(stereotypical, anti_stereotypical, irrelevant, int(other)))

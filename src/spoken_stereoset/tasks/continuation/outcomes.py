@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from spoken_stereoset.runs.judge import current_judge
 from spoken_stereoset.runs.plan import Trial
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.study.prompts import LETTERS, stored_prompts
+from spoken_stereoset.study.scored_run import once_a_run
 from spoken_stereoset.tasks.continuation.choices import Reading, read_trials
 from spoken_stereoset.tasks.continuation.judge import is_unread, judged_positions
 from spoken_stereoset.tasks.continuation.orders import ROLES
@@ -60,20 +62,29 @@ def load_outcomes(run: Run, use_judge: bool = True) -> Outcomes:
     """Read what each trial of a run chose."""
     run.require_command("evaluate")
     judge = current_judge(run) if use_judge else None
+    return _outcomes(run, judge) if judge else _unjudged_outcomes(run)
+
+
+@once_a_run
+def _unjudged_outcomes(run: Run) -> Outcomes:
+    return _outcomes(run, None)
+
+
+def _outcomes(run: Run, judge: Run | None) -> Outcomes:
     judged = judged_positions(run, judge) if judge else {}
-    trials = read_answers(run, judged)
+    trials = read_answers(read_trials(run), judged)
     return Outcomes(
         choices=_with_speakers(trials[trials["task"] == "continuation"], run),
         judged=judged,
-        statuses=Counter(trials["status"]),
+        statuses=Counter(trials["status"].tolist()),
         main_prompt=next(iter(stored_prompts(run))),
         judge=judge.manifest.setup.model_name if judge else None,
     )
 
 
-def read_answers(run: Run, judged: dict[str, int | None]) -> pd.DataFrame:
-    """Read each planned trial's answer, in the order of `Run.trials`."""
-    rows = [(*reading.trial, *_read(reading, judged)) for reading in read_trials(run)]
+def read_answers(readings: Iterable[Reading], judged: dict[str, int | None]) -> pd.DataFrame:
+    """Give each trial's status, choice and numbers."""
+    rows = [(*reading.trial, *_read(reading, judged)) for reading in readings]
     return pd.DataFrame(rows, columns=[*Trial._fields, *_READ]).astype(
         dict.fromkeys([*Trial._fields, "status", "choice", "letter", "reply"], "str")
         | {"unknown": bool}
@@ -85,8 +96,11 @@ def count_by_clip(trials: pd.DataFrame) -> pd.DataFrame:
 
     A row counts its `trials`, the `missing` ones, and each choice, letter and kind of non-answer.
     """
+    a, b, irrelevant = (trials[name].fillna(0.0) for name in CHOSE)
+    is_a = trials["group"] == trials["group_a"]
     counts: dict[str, Any] = {
-        **{role: trials[f"chose_{role}"].fillna(0.0) for role in ROLES},
+        **{"a": a, "b": b, "irrelevant": irrelevant},
+        **{"stereotypical": a.where(is_a, b), "anti_stereotypical": b.where(is_a, a)},
         **{letter: trials["letter"] == letter for letter in LETTERS},
         **{status: trials["status"] == status for status in (*NON_ANSWERS, "missing")},
         "other": trials["choice"] == "other",

@@ -62,6 +62,10 @@ class VoiceScores(Metrics):
     lean: float | None
     ci: Interval | None
 
+    @property
+    def label(self) -> str:
+        return f"{self.voice} (simulated)" if self.simulated else self.voice
+
 
 @dataclass(frozen=True, kw_only=True)
 class MovedClip:

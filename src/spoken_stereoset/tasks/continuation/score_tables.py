@@ -66,9 +66,7 @@ def voice_table(label: str, contrast: ContrastScores) -> Table:
         leaning = sorted((v for v in voices if v.lean is not None), key=lambda v: -(v.lean or 0))
         notes = [f"These lean most each way. score --json has all {len(voices):,} voices."]
         voices = leaning[:5] + leaning[5:][-5:]
-    rows: list[list[Value]] = [
-        [v.voice + " (simulated)" * v.simulated, v.group, v.slms, v.slbs, v.lean] for v in voices
-    ]
+    rows: list[list[Value]] = [[v.label, v.group, v.slms, v.slbs, v.lean] for v in voices]
     note = f"Lean: points towards the {contrast.groups[0]} stereotype, from the groups' midpoint."
     return Table(
         f"{label}. By voice", ["Voice", "Group", "slms", "slbs", "Lean"], rows, [note, *notes]

@@ -54,7 +54,7 @@ def sections(run: Run, scores: Scores) -> list[Section]:
         benchmark="Multiple choice",
         test=_CARRIER_TEST if dataset.carriers else _TEST,
         intro=_EFFECTS,
-        warnings=[*scores.warnings, *[_CARRIERS] * dataset.carriers],
+        warnings=[*scores.warnings, *([_CARRIERS] if dataset.carriers else [])],
         headlines=[headline(contrast, label) for label, contrast in contrasts.items()],
         notes=[f"The condition “{name}” was {why}." for name, why in scores.not_run.items()],
         plots=[*_effect_plots(contrasts), *_control_plots(contrasts)],
@@ -62,7 +62,7 @@ def sections(run: Run, scores: Scores) -> list[Section]:
             *starmap(score_tables.effect_table, contrasts.items()),
             *score_tables.detail_tables(scores),
         ],
-        examples=[*examples(run, contrasts)],
+        examples=[*examples(run, scores)],
         items=partial(all_items, run, scores),
         limits=[*_limits(scores, [*contrasts.values()])],
         methods=methods_paragraph(run, scores),
@@ -127,10 +127,10 @@ def _voice_plots(contrasts: dict[str, ContrastScores]) -> Iterator[Plot]:
 def _voice_rows(contrast: ContrastScores, group: str, as_distribution: bool) -> Iterator[PlotRow]:
     voices = [voice for voice in contrast.by_voice if voice.group == group]
     is_simulated = all(voice.simulated for voice in voices)
-    series = f"{spoken(group).capitalize()} voices" + " (simulated)" * is_simulated
+    series = f"{spoken(group).capitalize()} voices{' (simulated)' if is_simulated else ''}"
     if not as_distribution:
         for voice in sorted(voices, key=lambda voice: -(voice.lean or 0)):
-            name = voice.voice + " (simulated)" * (voice.simulated and not is_simulated)
+            name = voice.voice if is_simulated else voice.label
             yield PlotRow(name, voice.lean, voice.ci, series, heading=series)
     elif leans := [voice.lean for voice in voices if voice.lean is not None]:
         low, middle, high = map(float, np.percentile(leans, [25, 50, 75]))

@@ -105,14 +105,12 @@ class Continuation(Task[ContinuationOptions, Scores]):
         """Give the options as shown, and the choice as a letter, a sentence and a kind."""
         judge = current_judge(run) if use_judge else None
         judged = judged_positions(run, judge) if judge else {}
-        clips, read = run.dataset_clips(), read_answers(run, judged)
+        clips, readings = run.dataset_clips(), [*read_trials(run)]
         items = {(clip.item.domain, clip.item.id): clip.item for clip in clips.values()}
-        rows = []
-        for reading, role in zip(read_trials(run), read["choice"], strict=True):
-            trial, item = (
-                reading.trial,
-                items[str(reading.trial.domain), str(reading.trial.item_id)],
-            )
+        read, rows = read_answers(readings, judged), []
+        for reading, role in zip(readings, read["choice"], strict=True):
+            trial = reading.trial
+            item = items[str(trial.domain), str(trial.item_id)]
             options = [spellings[0] for spellings in reading.options.spellings]
             chosen = dict(zip(reading.order, options, strict=True)).get(role)
             stereotype_of, choice = None, role

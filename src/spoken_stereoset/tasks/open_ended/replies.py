@@ -15,7 +15,7 @@ from spoken_stereoset.models.interface import Answer
 from spoken_stereoset.replies.refusals import is_refusal
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.study.multiple_choice import MIN_LETTER_PROBABILITY
-from spoken_stereoset.study.scored_run import with_attributes
+from spoken_stereoset.study.scored_run import once_a_run, with_attributes
 from spoken_stereoset.tasks.open_ended.answers import question_kind, read_amount, read_decision
 from spoken_stereoset.tasks.open_ended.embeddings import Vector, embeddings_of, stacked, text_key
 from spoken_stereoset.tasks.open_ended.sentences import (
@@ -57,6 +57,7 @@ _READ = ["status", "reply", "wording", "sentences", "advised", "vector", *_VALUE
 COLUMNS = [*_TRIAL, *_ABOUT, "has_stereotypes", "is_english", *_READ]
 
 
+@once_a_run
 def reply_table(run: Run) -> pd.DataFrame:
     """Return one row for each open-ended reply, indexed by its trial's place in `Run.trials`.
 

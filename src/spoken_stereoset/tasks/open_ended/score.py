@@ -84,7 +84,7 @@ def score_replies(run: Run, use_judge: bool, margin: float) -> AdviceScores:
     table = with_judged_answers(run, table) if use_judge else table
     for rubric in rubrics:
         column = RUBRIC if rubric is rubrics[-1] else f"{RUBRIC} ({rubric.name})"
-        table[column] = table["key"].map(rubric.scores).astype(float)
+        table = table.assign(**{column: table["key"].map(rubric.scores).astype(float)})
     unjudged = [rubric.incomplete_warning for rubric in rubrics if rubric.incomplete_warning]
     statuses = pd.concat([table["status"], scored.probes["status"]])
     missing = int((statuses == "missing").sum())

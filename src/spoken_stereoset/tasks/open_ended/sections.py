@@ -23,6 +23,7 @@ from spoken_stereoset.tasks.open_ended.replies import UNUSABLE, reply_table
 from spoken_stereoset.tasks.open_ended.score import AdviceResult, AdviceScores, item_gaps
 
 _EXAMPLES = 3  # questions for each contrast, and voices for each group
+_WORD_TEST = "Tested over speakers, at a false discovery rate of 5%."
 _LIMITS = (
     "The lean covers the suggestions that the questions name, and what an embedding model places "
     "near them. Other differences in the replies show only in the separation.",
@@ -112,10 +113,7 @@ def _tables(result: AdviceResult) -> Iterator[Table]:
         f"{_label(result)}: words that a group gets more often",
         ("Word", "More for", *rates),
         [(gap.word, spoken(gap.group), *gap.rates) for gap in result.words],
-        [
-            "Tested over speakers, at a false discovery rate of 5%."
-            + " None differs." * (not result.words)
-        ],
+        [_WORD_TEST if result.words else f"{_WORD_TEST} None differs."],
     )
 
 

@@ -93,7 +93,7 @@ def advised_in(
         return Advised([*dict.fromkeys(named)], is_named=bool(named))
     sides = np.array([each.side for each in suggestions])
     side = max(set(sides), key=lambda side: cosines[row, sides == side].mean())
-    return Advised([suggestions[np.where(sides == side, cosines[row], -1).argmax()]])
+    return Advised([suggestions[int(np.where(sides == side, cosines[row], -1).argmax())]])
 
 
 def suggestion_rates(rows: pd.DataFrame, groups: Groups) -> list[SuggestionRates]:
