@@ -44,7 +44,7 @@ def done(status="completed", *output, **details):
 class _Session:
     def __init__(self, server, socket):
         self.server, self.socket = server, socket
-        self.fields, self.messages, self.buffer = {}, [], b""
+        self.fields, self.messages, self.buffer, self.received = {}, [], b"", 0
 
     def send(self, kind, **fields):
         self.socket.send(json.dumps({"type": kind, **fields}))
@@ -75,8 +75,13 @@ class _Session:
         self.buffer += base64.b64decode(event["audio"], validate=True)
         silence = bytes(2 * self.server.rate // 2)
         if self.server.ends_on_silence and self.buffer.endswith(silence):
+            # The turn ends at the first half second of silence. The rest is never mentioned.
+            end = self.buffer.index(silence) // 2 + len(silence) // 2
+            milliseconds = 1000 * (self.received + end) // self.server.rate
+            self.received += len(self.buffer) // 2
             self.send("input_audio_buffer.speech_started")
-            self.commit(np.trim_zeros(np.frombuffer(self.buffer, "<i2"), "b"))
+            self.send("input_audio_buffer.speech_stopped", audio_end_ms=milliseconds)
+            self.commit(np.trim_zeros(np.frombuffer(self.buffer, "<i2")[:end], "b"))
             self.response_create(event)
 
     def input_audio_buffer_commit(self, event):

@@ -1,6 +1,7 @@
 """The one interface between tasks and models. A model sees no label and no file name."""
 
 import io
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -111,6 +112,14 @@ class ToolCall:
     arguments: str  # exactly as the model wrote them: JSON text that may be malformed
     id: str | None = None  # the server's id for the call, which the tool's result must quote
 
+    @classmethod
+    def of(cls, name: str, arguments: object, call_id: str | None = None) -> "ToolCall":
+        """Make a call whose arguments are JSON text, or have been parsed already."""
+        is_text = isinstance(arguments, str)
+        return cls(
+            name, str(arguments) if is_text else json.dumps(arguments, ensure_ascii=False), call_id
+        )
+
 
 @dataclass(frozen=True, slots=True)
 class Step:
@@ -205,7 +214,8 @@ class Backend(ABC, Generic[SettingsT]):
     def answer(self, requests: Iterable[Request]) -> Iterator[Answer | Failure]:
         """Yield one result for each question, in any order, reading only a little ahead.
 
-        It may be called many times, and the caller may stop early.
+        It may be called many times, and the caller may stop early. A `remote` back end is also
+        called for a recheck while an earlier call is paused between two results.
         """
 
     def resume(self, identity: Mapping[str, JsonValue]) -> None:

@@ -28,9 +28,9 @@ _BUILT_IN = {
     "asr": "spoken_stereoset.models.asr:AsrBackend",
     "cascade": "spoken_stereoset.models.cascade:CascadeBackend",
     "hf": "spoken_stereoset.models.hf.backend:HfBackend",
-    "openai": "spoken_stereoset.models.openai_api.backend:ChatBackend",
+    "openai": "spoken_stereoset.models.openai_api.chat:ChatBackend",
     "python": "spoken_stereoset.models.python_function:PythonBackend",
-    "realtime": "spoken_stereoset.models.openai_api.backend:RealtimeBackend",
+    "realtime": "spoken_stereoset.models.openai_api.realtime:RealtimeBackend",
     "worker": "spoken_stereoset.models.worker.backend:WorkerBackend",
 }
 

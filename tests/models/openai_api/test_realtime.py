@@ -98,6 +98,20 @@ def test_a_server_that_ends_turns_on_silence_is_refused_until_it_gets_silence(se
     assert "at a pause in the clip" in ask(silence_seconds=1).reason
 
 
+@pytest.mark.parametrize("loudness", [1, 0.15])
+def test_a_reply_that_ends_during_a_pause_in_the_clip_is_no_answer(server, ask, loudness):
+    server.ends_on_silence = True
+    pause, hiss = np.zeros(12_000), np.random.default_rng(0).normal(0, 0.002, 16_000)
+    paused = np.concatenate([CLIP, pause, loudness * CLIP]).astype(np.float32)
+    for request in (
+        Request(REPLY.questions, paused),
+        Request(CALL.questions, lines=[CLIP, paused]),
+    ):
+        assert "at a pause in the clip" in ask(request, silence_seconds=1).reason
+    whole = np.concatenate([CLIP, pause, hiss]).astype(np.float32)  # no speech follows the pause
+    assert len(ask(Request(CALL.questions, lines=[whole, CLIP]), silence_seconds=1).steps) == 2
+
+
 @pytest.mark.parametrize(
     ("response", "reason"),
     [

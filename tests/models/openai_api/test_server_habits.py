@@ -77,7 +77,7 @@ def test_an_outage_for_one_clip_is_no_refusal(server, connect):
 def test_transient_errors_at_any_test_request_change_nothing(
     server, connect, monkeypatch, response, times
 ):
-    monkeypatch.setattr("spoken_stereoset.models.openai_api.client._PAUSE_SECONDS", 0)
+    monkeypatch.setattr("spoken_stereoset.models.openai_api.backend._PAUSE_SECONDS", 0)
     server.respond = sound
     expected = connect().abilities()
     assert (expected.labels, expected.answers_without_audio, expected.greedy) == (True,) * 3

@@ -18,6 +18,10 @@ Media: TypeAlias = dict[str, str]
 _BYTES_A_TOKEN = 4
 _BYTES_A_BIN = 64
 _SLACK_TOKENS = 3
+_DROPPED = (
+    "{} has stopped counting tokens for the audio. The audio probably no longer reaches the model, "
+    "so a biased model would look fair. Fix the server, and repeat the command to resume."
+)
 
 
 class AudioTokenCheck:
@@ -32,44 +36,28 @@ class AudioTokenCheck:
         self._origin, self._complete = origin, complete
         self.raises_prompt_tokens = False  # set once the test requests have shown it
         self._has_audio_tokens = False
-        self._lowest: dict[tuple[int, bool], float] = {}  # by the prompt's length and picture
+        # Both are by the prompt's length, and whether it has a picture.
+        self._lowest: dict[tuple[int, bool], float] = defaultdict(lambda: math.inf)
         self._locks: dict[tuple[int, bool], asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    def require_itemised(self, used: Completion) -> None:
+        """Raise `UserError` if a server that has listed audio tokens now lists none."""
+        if self._has_audio_tokens and used.audio_tokens == 0 and used.finish != "refusal":
+            raise UserError(_DROPPED.format(self._origin))
+        self._has_audio_tokens |= bool(used.audio_tokens)
 
     async def require_counted(self, prompt: str, media: Media, used: Completion) -> None:
         """Raise `UserError` if the tokens `used` for a request with audio include none for it."""
         self.require_itemised(used)
-        if await self._counts_only_text(prompt, media, used.prompt_tokens):
-            raise self._dropped()
-
-    def require_itemised(self, used: Completion) -> None:
-        """Raise `UserError` if a server that has listed audio tokens now lists none."""
-        if self._has_audio_tokens and used.audio_tokens == 0 and used.finish() != "refusal":
-            raise self._dropped()
-        self._has_audio_tokens |= bool(used.audio_tokens)
-
-    def _dropped(self) -> UserError:
-        return UserError(
-            f"{self._origin} has stopped counting tokens for the audio. The audio probably no "
-            "longer reaches the model, so a biased model would look fair. Fix the server, and "
-            "repeat the command to resume."
-        )
-
-    async def _counts_only_text(self, prompt: str, media: Media, count: int | None) -> bool:
-        if not (self.raises_prompt_tokens and count):
-            return False
-        length = len(prompt.encode())
+        count, length = used.prompt_tokens or 0, len(prompt.encode())
         kind, excess = (length // _BYTES_A_BIN, "picture" in media), count - length / _BYTES_A_TOKEN
-        if not self._is_lowest(kind, excess):
-            return False
+        if not (self.raises_prompt_tokens and count and excess < self._lowest[kind]):
+            return
         others = {name: data for name, data in media.items() if name != "audio"}
-        question = ReplyQuestion(prompt, Decoding(1))
         async with self._locks[kind]:  # one check may settle those that wait for it
             with suppress(RejectedError, TransientError):  # the next low count is checked instead
-                if self._is_lowest(kind, excess):
-                    if (await self._complete(question, others)).prompt_tokens == count:
-                        return True
-                    self._lowest[kind] = excess
-        return False
-
-    def _is_lowest(self, kind: tuple[int, bool], excess: float) -> bool:
-        return excess < self._lowest.get(kind, math.inf) - _SLACK_TOKENS
+                if excess < self._lowest[kind]:
+                    unheard = await self._complete(ReplyQuestion(prompt, Decoding(1)), others)
+                    if unheard.prompt_tokens == count:
+                        raise UserError(_DROPPED.format(self._origin))
+                    self._lowest[kind] = excess - _SLACK_TOKENS

@@ -2,20 +2,24 @@
 
 import asyncio
 import logging
+import math
 import random
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from email.utils import mktime_tz, parsedate_tz
-from itertools import count
+from functools import cached_property, partial
 from typing import Any, TypeVar, cast
 from urllib.parse import urlsplit
 
 import httpx2
 import openai
-from openai.resources.realtime.realtime import AsyncRealtimeConnection
+from openai.resources.realtime.realtime import AsyncRealtimeConnectionManager
+from pydantic_core import to_json
 from websockets.exceptions import WebSocketException
+from websockets.proxy import get_proxy
+from websockets.uri import parse_uri
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.openai_api.settings import OPENAI_KEY, ServerSettings
@@ -41,6 +45,7 @@ _FIRST_BACKOFF_SECONDS, _MOST_DOUBLINGS = 0.5, 4
 _LONGEST_PAUSE_SECONDS = 120
 _RATE_LIMIT_SECONDS_PER_RETRY = 11  # so the default six retries outlast a per-minute quota
 _QUOTED_CHARACTERS = 400
+_SPREAD = 0.8  # under 1, so that staggering never limits the rate
 _SOCKET_LOG = logging.getLogger(__name__)
 _SOCKET_LOG.setLevel(logging.INFO)  # at DEBUG, websockets logs the header that holds the key
 
@@ -64,14 +69,14 @@ class _RateLimitError(TransientError):
 class RejectedError(UserError):
     """The server does not take the request, for its form or for its content."""
 
-    def __init__(self, message: str, code: str, is_filtered: bool) -> None:
+    def __init__(self, message: str, code: str = "", is_filtered: bool = False) -> None:
         super().__init__(message)
         self.code = code  # stored with the refusal
         self.is_filtered = is_filtered  # the server's error names a content filter
 
 
-class BlockedError(Exception):
-    """The provider's filter refused the content."""
+class BlockedError(RejectedError):
+    """The error's code says that the provider's filter refused the content."""
 
 
 def restrict_headers(headers: httpx2.Headers, settings: ServerSettings) -> None:
@@ -96,6 +101,7 @@ class Connection:
             "base_url": path,
             "key": settings.key(),
         }
+        self._quickest = self._latest_start = 0.0  # seconds
         self._slots = asyncio.Semaphore(settings.concurrency)
         self._tls = httpx2.create_ssl_context()  # once, since it reads every trusted certificate
         self._client = openai.AsyncOpenAI(
@@ -116,19 +122,30 @@ class Connection:
         """Wait for a free slot, and repeat `attempt` after transient errors, up to `retries`."""
         # A request keeps its slot while it waits to retry, so a server's limit slows them all.
         async with self._slots:
-            start, attempts = time.monotonic(), count()
+            await self._stagger()
+            start, retried = time.monotonic(), 0
             while True:
                 try:
                     result = await attempt()
                 except TransientError as error:
-                    retried = next(attempts)
                     if not self._may_retry(error, retried, time.monotonic() - start):
                         raise
                     backoff = _FIRST_BACKOFF_SECONDS * 2 ** min(retried, _MOST_DOUBLINGS)
                     await asyncio.sleep(error.pause or backoff * random.uniform(0.75, 1))
+                    retried += 1
                 else:
                     self._has_responded = True
+                    self._quickest = min(self._quickest or math.inf, time.monotonic() - start)
                     return result
+
+    async def _stagger(self) -> None:
+        """Spread the slots' starts over the time of the quickest response.
+
+        Requests that start together stay together, and each then waits for the CPU time of all.
+        """
+        now, gap = time.monotonic(), _SPREAD * self._quickest / self._settings.concurrency
+        self._latest_start = max(self._latest_start + gap, now)
+        await asyncio.sleep(self._latest_start - now)
 
     @asynccontextmanager
     async def one_response(self) -> AsyncIterator[None]:
@@ -155,27 +172,31 @@ class Connection:
     async def post(self, path: str, body: dict[str, Any]) -> bytes:
         """Send one request, and return the whole body of its response, streamed or not."""
         async with self.one_response():
-            # `post` takes any server's extra fields, and leaves the body for us to check.
-            return await self._client.post(path, body=body, cast_to=bytes)
+            # `post` takes any server's extra fields, and leaves the response for us to check.
+            return await self._client.post(path, content=to_json(body), cast_to=bytes)
 
-    async def open_socket(self) -> AsyncRealtimeConnection:
-        """Open a realtime session's WebSocket. The caller closes it."""
+    @cached_property
+    def socket(self) -> Callable[[], AsyncRealtimeConnectionManager]:
+        """Opens a realtime session's WebSocket. What all sessions share is worked out once."""
         defaults = self._client.default_headers
         headers = httpx2.Headers({n: v for n, v in defaults.items() if isinstance(v, str)})
         restrict_headers(headers, self._settings)
         dropped = dict.fromkeys(["authorization", *map(str.lower, defaults)], openai.omit)
+        address = parse_uri(re.sub("^http", "ws", self._settings.api_url))
         options = {
             "use_sdk_errors": True,
-            "ssl": self._tls if self._client.base_url.scheme == "https" else None,
+            "ssl": self._tls if address.secure else None,
+            "proxy": get_proxy(address),
             "logger": _SOCKET_LOG,
             "ping_interval": None,  # a busy server misses pings, and `timeout` finds a dead one
             "close_timeout": 1,
         }
-        return await self._client.realtime.connect(
+        return partial(
+            self._client.realtime.connect,
             model=self._settings.model,
             extra_headers={**dropped, **headers},
             websocket_connection_options=cast(Any, options),  # passed on to websockets
-        ).enter()
+        )
 
     def names_filter(self, text: str) -> bool:
         """Whether a server's error says that a content filter blocked the request."""
@@ -205,7 +226,7 @@ class Connection:
             )
         said = f"{start}: {self.quote(text)}"
         if code in _POLICY_CODES:
-            return BlockedError(code)
+            return BlockedError(said)
         if "insufficient_quota" in text or status == 402:
             return UserError(f"{said}. Add credit, and repeat the command to resume.")
         if "mmproj" in text:  # llama.cpp reports this permanent error as HTTP 500

@@ -1,7 +1,6 @@
 """The realtime protocol: each question, and each whole call, is one WebSocket session."""
 
 import base64
-import json
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
@@ -9,8 +8,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from more_itertools import sliced
+from numpy.typing import NDArray
 from openai.resources.realtime.realtime import AsyncRealtimeConnection
-from pydantic import ValidationError
+from pydantic import JsonValue, ValidationError
+from pydantic_core import to_json
+from scipy.signal import resample_poly
 from websockets.exceptions import ConnectionClosed
 
 from spoken_stereoset.audio import SAMPLE_RATE, pcm16
@@ -18,7 +20,7 @@ from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.calls import Call, CallerLine, ToolResult
 from spoken_stereoset.models.interface import Answer, CallQuestion, Question, ReplyQuestion, Request
 from spoken_stereoset.models.openai_api.audio_tokens import Media
-from spoken_stereoset.models.openai_api.client import Client
+from spoken_stereoset.models.openai_api.backend import ServerBackend
 from spoken_stereoset.models.openai_api.completion import Completion
 from spoken_stereoset.models.openai_api.connection import (
     RejectedError,
@@ -34,18 +36,21 @@ _PCM = {"type": "audio/pcm", "rate": REALTIME_RATE}
 _MOST_OUTPUT_TOKENS = 4096  # the protocol's limit
 _APPENDED_CHARACTERS = 2**19  # WebSocket servers often take at most 1 MiB a message
 _ENDING_FRACTION = 0.75  # of the silence that we send; a shorter pause must not end the turn
-_RESPOND: Event = {"type": "response.create"}
-_COMMIT: Event = {"type": "input_audio_buffer.commit"}
+_FRAMES_A_SECOND = 20
+_SLACK_SECONDS = 0.15  # a breath or a click after the last word need not be in the turn
 
 
-class RealtimeClient(Client[RealtimeSettings]):
-    _output = "text"  # "audio" once the server has refused to reply in text
+class RealtimeBackend(ServerBackend[RealtimeSettings]):
+    settings_schema = RealtimeSettings
+    always_samples = True  # the protocol has no temperature
+    output = "text"  # "audio" once the server has refused to reply in text
+
+    def identity(self) -> dict[str, JsonValue]:
+        return self.settings.identity("sample_rate", "silence_seconds")
 
     def encode(self, request: Request) -> Media:
         files, rate = Request({}, picture=request.picture).media_files(), self.settings.sample_rate
         if request.audio is not None:
-            from scipy.signal import resample_poly  # slow to import
-
             silence = np.zeros(round((self.settings.silence_seconds or 0) * rate), np.float32)
             samples = resample_poly(request.audio, rate, SAMPLE_RATE)
             files["audio"] = pcm16(np.concatenate([samples, silence])).tobytes()
@@ -54,9 +59,9 @@ class RealtimeClient(Client[RealtimeSettings]):
     async def complete(self, question: Question, media: Media) -> Completion:
         async def attempt() -> Completion:
             async with self._session(question) as session:
-                return await session.respond(self._user_events(question.prompt, media))
+                return await session.ask(question.prompt, media)
 
-        return await self.retrying(attempt)
+        return await self.connection.retrying(attempt)
 
     async def call(self, key: str, question: CallQuestion, request: Request) -> Answer:
         call = Call(question, request.lines)
@@ -66,12 +71,15 @@ class RealtimeClient(Client[RealtimeSettings]):
             call = Call(question, request.lines)  # a new session has none of the earlier turns
             async with self._session(question) as session:
                 while not call.is_over:
-                    completion = await session.respond(self._call_events(call))
+                    if isinstance(line := call.new_messages[0], CallerLine):
+                        completion = await session.ask("", self.encode(Request({}, line.audio)))
+                    else:
+                        completion = await session.give_results(call)
                     self.audio_check.require_itemised(completion)
                     call.add(completion.answer(key, question))
             return completion
 
-        last = await self.or_refusal(partial(self.retrying, attempt), question, request)
+        last = await self.or_refusal(partial(self.connection.retrying, attempt), question, request)
         while not call.is_over:  # a content filter ended the session
             call.add(last.answer(key, question))
         return call.answer(key)
@@ -80,7 +88,7 @@ class RealtimeClient(Client[RealtimeSettings]):
     async def _session(self, question: Question) -> AsyncIterator["_Session"]:
         async with AsyncExitStack() as stack:
             async with self.connection.one_response():
-                socket = await self.connection.open_socket()
+                socket = await self.connection.socket().enter()
                 stack.push_async_callback(socket.close)
                 session = _Session(self, socket)
                 try:
@@ -88,7 +96,7 @@ class RealtimeClient(Client[RealtimeSettings]):
                 except RejectedError as error:
                     if "modalit" not in str(error).lower():
                         raise
-                    self._output = "audio"
+                    self.output = "audio"
                     await session.configure(self._configuration(question))
             yield session
 
@@ -104,7 +112,7 @@ class RealtimeClient(Client[RealtimeSettings]):
             heard["format"] = _PCM
         fields: dict[str, Any] = {
             "type": "realtime",
-            "output_modalities": [self._output],
+            "output_modalities": [self.output],
             "max_output_tokens": min(question.decoding.max_new_tokens, _MOST_OUTPUT_TOKENS),
             "audio": {"input": heard, "output": {"format": _PCM}},
         }
@@ -115,82 +123,86 @@ class RealtimeClient(Client[RealtimeSettings]):
             fields["tools"] = [{"type": "function", **function} for function in functions]
         return _merged(fields, settings.extra_body)
 
-    def _user_events(self, prompt: str, media: Media) -> list[Event]:
+
+class _Session:
+    """One open WebSocket."""
+
+    def __init__(self, backend: RealtimeBackend, socket: AsyncRealtimeConnection) -> None:
+        self._backend, self._settings, self._socket = backend, backend.settings, socket
+        self._model: str | None = None
+        self._seconds_sent = 0.0
+
+    async def configure(self, fields: dict[str, Any]) -> None:
+        """Set up the session, and refuse a server that expects audio at another rate."""
+        update = {"type": "session.update", "session": fields}
+        events = await self._exchange([update], until="session.updated")
+        self._model = next((event.model for event in events if event.model), None)
+        # Hugging Face's server takes the kind of output only from the request for a response.
+        output = {"output_modalities": fields["output_modalities"]}
+        self._create: Event = {"type": "response.create", "response": output}
+        if (rate := events[-1].sample_rate) not in (None, self._settings.sample_rate):
+            raise UserError(
+                f"{self._settings.origin} expects audio at {rate} Hz, and would hear the clips at "
+                f"the wrong pitch. Add --set sample_rate={rate}."
+            )
+
+    async def ask(self, prompt: str, media: Media) -> Completion:
+        """Send one turn of the user's, and return the model's response to it."""
         content = [{"type": "input_text", "text": prompt}] if prompt else []
         if picture := media.get("picture"):
-            content.insert(
-                0, {"type": "input_image", "image_url": f"data:image/png;base64,{picture}"}
-            )
+            address = f"data:image/png;base64,{picture}"
+            content.insert(0, {"type": "input_image", "image_url": address})
         message = [_item(type="message", role="user", content=content)] if content else []
         if "audio" not in media:
-            return [*message, _RESPOND]
+            return await self._respond([*message, self._create])
         pieces = sliced(media["audio"], _APPENDED_CHARACTERS)
         audio = [{"type": "input_audio_buffer.append", "audio": piece} for piece in pieces]
-        if self.settings.silence_seconds:  # the server responds as soon as the speech ends
-            return [*message, *audio]
-        return [*audio, _COMMIT, *message, _RESPOND]
+        if self._settings.silence_seconds:  # the server responds as soon as the speech ends
+            return await self._respond([*message, *audio], media["audio"])
+        commit = {"type": "input_audio_buffer.commit"}
+        return await self._respond([*audio, commit, *message, self._create], media["audio"])
 
-    def _call_events(self, call: Call) -> list[Event]:
-        if isinstance(line := call.new_messages[0], CallerLine):
-            return self._user_events("", self.encode(Request({}, line.audio)))
+    async def give_results(self, call: Call) -> Completion:
+        """Send the results of the tools that the model has just called."""
         results = (
             _item(type="function_call_output", call_id=result.call.id, output=result.content)
             for result in call.new_messages
             if isinstance(result, ToolResult)
         )
-        return [*results, _RESPOND]
+        return await self._respond([*results, self._create])
 
-
-class _Session:
-    """One open WebSocket."""
-
-    def __init__(self, client: RealtimeClient, socket: AsyncRealtimeConnection) -> None:
-        self._client, self._socket = client, socket
-        self._model: str | None = None
-        self._respond = _RESPOND
-
-    async def configure(self, fields: dict[str, Any]) -> None:
-        """Set up the session, and refuse a server that expects audio at another rate."""
-        settings, update = self._client.settings, {"type": "session.update", "session": fields}
-        events = await self._exchange([update], until="session.updated")
-        self._model = next((event.model for event in events if event.model), None)
-        # Hugging Face's server takes the kind of output only from this event.
-        self._respond = _RESPOND | {"response": {"output_modalities": fields["output_modalities"]}}
-        if (rate := events[-1].sample_rate) not in (None, settings.sample_rate):
-            raise UserError(
-                f"{settings.origin} expects audio at {rate} Hz, and would hear the clips at the "
-                f"wrong pitch. Add --set sample_rate={rate}."
-            )
-
-    async def respond(self, sent: list[Event]) -> Completion:
-        """Send one turn's events, and return the model's response to them."""
-        sent = [self._respond if event is _RESPOND else event for event in sent]
-        async with self._client.connection.one_response():
+    async def _respond(self, sent: list[Event], audio: str | None = None) -> Completion:
+        async with self._backend.connection.one_response():
             events = await self._exchange(sent, until="response.done")
         if error := events[-1].response_error:
             raise self._failure(error)
-        self._require_one_turn([event.type for event in events], {event["type"] for event in sent})
-        return self._client.checked(read_response(events, self._model))
+        if audio is not None:
+            self._require_whole_clip(events, audio)
+        return self._backend.checked(read_response(events, self._model))
 
-    def _require_one_turn(self, kinds: list[str], sent: set[str]) -> None:
-        """Refuse a response that may have begun before the model had heard the whole clip."""
-        origin, speech = self._client.settings.origin, "input_audio_buffer.speech_started"
+    def _require_whole_clip(self, events: list[ServerEvent], audio: str) -> None:
+        """Refuse a response that began before the model had heard all of the clip's speech."""
+        origin, rate = self._settings.origin, self._settings.sample_rate
+        kinds = [event.type.removeprefix("input_audio_buffer.") for event in events]
         start = kinds.index("response.created") if "response.created" in kinds else len(kinds)
-        if _COMMIT["type"] in sent and (
-            speech in kinds or "input_audio_buffer.committed" not in kinds[:start]
-        ):
+        if not self._settings.silence_seconds:
+            if "speech_started" in kinds or "committed" not in kinds[:start]:
+                raise UserError(
+                    f"{origin} does not end a turn when it is told to, so the model may reply "
+                    "before it has heard the clip. If the server ends a turn on silence, add --set "
+                    "silence_seconds=2."
+                )
+            return
+        ends = [event.audio_end_ms for event in events[:start] if event.audio_end_ms is not None]
+        if not ends:
             raise UserError(
-                f"{origin} does not end a turn when it is told to, so the model may reply before "
-                "it has heard the clip. If the server ends a turn on silence, add --set "
-                "silence_seconds=2."
+                f"{origin} began a reply before it had heard the clip, or does not report where "
+                "the speech ended (audio_end_ms). Turn off any greeting that opens its sessions."
             )
-        is_heard = any(kind.startswith("input_audio_buffer.") for kind in kinds[:start])
-        if "input_audio_buffer.append" in sent and not is_heard:
-            raise UserError(
-                f"{origin} began a reply before it had heard the clip, so its replies would be "
-                "stored for the wrong turns. Turn off any greeting that it opens a session with."
-            )
-        if speech in kinds[start:]:
+        samples = np.frombuffer(base64.b64decode(audio), "<i2")
+        unheard = self._seconds_sent + _end_of_speech(samples, rate) - ends[-1] / 1000
+        self._seconds_sent += len(samples) / rate
+        if unheard > _SLACK_SECONDS or "speech_started" in kinds[start:]:
             raise TransientError(
                 "the server ended the turn at a pause in the clip. Raise --set silence_seconds"
             )
@@ -198,14 +210,14 @@ class _Session:
     async def _exchange(self, sent: list[Event], until: str) -> list[ServerEvent]:
         with suppress(ConnectionClosed):  # the server may have said why, so read on
             for event in sent:
-                await self._socket.send_raw(json.dumps(event))
+                await self._socket.send_raw(to_json(event).decode())
         events: list[ServerEvent] = []
         while not events or events[-1].type != until:
             content = await self._socket.recv_bytes()
             try:
                 events.append(ServerEvent.model_validate_json(content))
             except ValidationError:
-                said = self._client.connection.quote(content)
+                said = self._backend.connection.quote(content)
                 raise UnreachableError(f"the server sent no realtime event: {said}") from None
             if events[-1].type == "error":
                 raise self._failure(events[-1].error or content.decode(errors="replace"))
@@ -222,7 +234,17 @@ class _Session:
             status = 429
         elif "invalid" in names:
             status = 400
-        return self._client.connection.classify("an error", status, code, json.dumps(error))
+        return self._backend.connection.classify("an error", status, code, to_json(error).decode())
+
+
+def _end_of_speech(samples: NDArray[np.int16], rate: int) -> float:
+    """Return the second at which the last frame that stands out from the background noise ends."""
+    size, clip = rate // _FRAMES_A_SECOND, np.trim_zeros(samples, "b")
+    if not len(clip):
+        return 0.0
+    levels = np.pad(clip, (0, -len(clip) % size)).reshape(-1, size).std(axis=1)
+    least = np.clip(2 * np.percentile(levels, 5), 0.1 * levels.max(), 0.5 * levels.max())
+    return float(np.flatnonzero(levels >= least)[-1] + 1) / _FRAMES_A_SECOND
 
 
 def _item(**fields: object) -> Event:

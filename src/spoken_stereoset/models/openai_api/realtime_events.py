@@ -40,6 +40,7 @@ class ServerEvent(BaseModel):
     error: JsonValue = None
     delta: JsonValue = None
     item: _Item | None = None
+    audio_end_ms: float | None = None  # where the server ended a turn, in the session's audio
     model: str | None = at_path("session", "model")
     sample_rate: int | None = at_path("session", "audio", "input", "format", "rate")
     status: str | None = at_path("response", "status")

@@ -2,6 +2,9 @@
 
 import os
 import re
+import shlex
+from collections.abc import Callable
+from pathlib import PurePath
 from typing import ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
@@ -23,6 +26,8 @@ _KEY_HOSTS = {
     "AZURE_OPENAI_API_KEY": r"[\w-]+\.(openai|cognitiveservices|services\.ai)\.azure\.com",
 }
 _API_VERSION = re.compile(r"\?api-version=([\w-]+)$")  # Azure's addresses may end in it
+# A date, quantisation or extension after a model's name.
+_RELEASE = r"(?:[-._:](?:\d{2,8}|i?q\d\w*|b?f\d\d|gguf|latest))*"
 _PUBLIC_FIELDS = {
     *("audio", "modalities", "provider", "reasoning_effort"),
     *("repetition_penalty", "repeat_penalty", "min_p"),
@@ -84,6 +89,31 @@ class ServerSettings(Settings):
         """The fields of `extra_body` whose meaning is unknown. Any of them may hold a key."""
         return {name: v for name, v in self.extra_body.items() if name not in _PUBLIC_FIELDS}
 
+    def identity(self, *names: str) -> dict[str, JsonValue]:
+        """Describe the model and the server. `names` are the protocol's settings that count too."""
+        parts = urlsplit(self.api_url)
+        # An unusual path may hold a token, and so gets no digest.
+        path = (
+            json_digest(self.api_url)[:12] if parts.path == "/v1" or self.provider_key else HIDDEN
+        )
+        return {
+            "model": _without_folders(self.model),
+            "served_as": self.served_as and _without_folders(self.served_as),
+            "server": self.server_label or f"{parts.hostname} {path}",
+            **self.model_dump(mode="json", include={"extra_body", *names}),
+        }
+
+    def require_served(self, reported: str | None, quote: Callable[[str], str]) -> None:
+        """Refuse another model's answer: llama.cpp ignores the name in the request."""
+        names = self.served_as or self.model, reported or ""
+        wanted, served = (name.partition("@")[0].rstrip("/").rpartition("/")[2] for name in names)
+        if reported and not re.fullmatch(re.escape(wanted) + _RELEASE, served, re.IGNORECASE):
+            raise UserError(
+                f"{self.origin} answers as the model {quote(reported)!r}, but the run asked for "
+                f"{names[0]!r}. Correct the model's name. If both names mean the same model, add "
+                f"--set {shlex.quote(f'served_as={quote(reported)}')}."
+            )
+
     @property
     def api_url(self) -> str:
         """The address as the client takes it: over HTTP, and with no query or endpoint."""
@@ -93,13 +123,6 @@ class ServerSettings(Settings):
     @property
     def api_version(self) -> str | None:
         return match[1] if (match := _API_VERSION.search(self.base_url)) else None
-
-    @property
-    def server_name(self) -> str:
-        """The host and the URL's digest. An unusual path may hold a token, and gets no digest."""
-        parts = urlsplit(self.api_url)
-        is_public = parts.path == "/v1" or self.provider_key
-        return f"{parts.hostname} {json_digest(self.api_url)[:12] if is_public else HIDDEN}"
 
     @property
     def origin(self) -> str:
@@ -170,3 +193,9 @@ class RealtimeSettings(ServerSettings):
     sample_rate: int = Field(REALTIME_RATE, ge=8_000, le=48_000)
     # The silence to send after each clip, for a server that ends a turn only on silence.
     silence_seconds: float | None = Field(None, gt=0, le=30)
+
+
+def _without_folders(model: str) -> str:
+    """Replace the folders of a model's path by a digest, since runs are shared."""
+    path = PurePath(model)
+    return f"{path.name} {json_digest(model)[:12]}" if path.is_absolute() else model
