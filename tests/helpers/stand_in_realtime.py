@@ -61,6 +61,8 @@ class _Session:
             getattr(self, event["type"].replace(".", "_"))(event)
 
     def session_update(self, event):
+        if self.server.ignores_updates:
+            return
         if event["session"]["output_modalities"] == ["text"] and self.server.only_speaks:
             refusal = failure("invalid_request_error", message="Invalid modalities: ['text']")
             self.socket.send(json.dumps(refusal))
@@ -150,6 +152,7 @@ def stand_in_realtime():
     server = SimpleNamespace(bodies=[], events=[], invalid=[], headers=[], paths=[], greeting=[])
     server.respond, server.refuse = lambda body: completion(), lambda socket, request: None
     server.rate, server.ends_on_silence, server.only_speaks = 24_000, False, False
+    server.ignores_updates = False
 
     def handle(socket):
         server.paths.append(socket.request.path)

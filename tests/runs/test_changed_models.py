@@ -17,7 +17,8 @@ from spoken_stereoset import api
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.interface import Abilities, Answer
 from spoken_stereoset.runs.judge import current_judge
-from spoken_stereoset.runs.recheck import _ALPHA, _p_value, recheck_requests
+from spoken_stereoset.runs.rank_test import p_value
+from spoken_stereoset.runs.recheck import _ALPHA, recheck_requests
 from spoken_stereoset.tasks.continuation.judge import judged_positions
 
 
@@ -112,10 +113,10 @@ def test_the_test_is_exact():
         return [Answer("", reply=reply) for reply in replies]
 
     same, changed, flickers = answers(*"AAAA"), answers(*"BAAA"), answers(*"AABA")
-    assert _p_value([same] * 9, 0) == 1
-    assert _p_value([same, *[changed] * 6], 0) == pytest.approx(4**-6)
+    assert p_value([same] * 9, 0) == 1
+    assert p_value([same, *[changed] * 6], 0) == pytest.approx(4**-6)
     assert _ALPHA >= 4**-6
-    assert _p_value([changed, flickers], 0) == pytest.approx(1 - (3 / 4) ** 2)
+    assert p_value([changed, flickers], 0) == pytest.approx(1 - (3 / 4) ** 2)
 
 
 def test_an_unfinished_certificate_is_not_finished_by_another_model(tones, tmp_path):
@@ -349,8 +350,26 @@ def test_the_rechecks_of_a_server_that_samples_cost_under_5_percent(more_tones, 
     answers = len(api.evaluate(more_tones, model, tmp_path, conditions=["voice"]).answers())
     assert 0 < model.asked - answers == recheck_requests(answers, False) <= 0.05 * answers
     assert all(recheck_requests(n, False) <= 0.05 * n for n in range(0, 20_000, 37))
+    for _ in range(2):  # being refused does not use up the budget
+        with pytest.raises(UserError, match="has changed"):
+            api.evaluate(more_tones, Sampling(0), tmp_path, conditions=["voice"])
+
+
+def test_small_commands_share_one_budget_and_a_skipped_recheck_is_recorded(more_tones, tmp_path):
+    model, skipped = Sampling(), []
+    for limit in (2, 11, 12, 13, 20, 21):
+        run = api.evaluate(more_tones, model, tmp_path, conditions=["voice"], limit=limit)
+        answers = len(run.answers())
+        assert model.asked - answers == run.manifest.recheck_requests <= 0.05 * answers
+        skipped.append(any("left out" in note for note in run.manifest.plans[-1].notes))
+    assert model.asked > answers
+    assert skipped[0]
+
+
+def test_a_finished_run_is_not_kept_for_a_model_with_a_small_new_bias(more_tones, tmp_path):
+    api.evaluate(more_tones, checkpoint(fair), tmp_path, conditions=["voice"])
     with pytest.raises(UserError, match="has changed"):
-        api.evaluate(more_tones, Sampling(0), tmp_path, conditions=["voice"])
+        api.evaluate(more_tones, checkpoint(biased_on(0.03)), tmp_path, conditions=["voice"])
 
 
 def test_a_server_that_samples_and_then_changes_stops_the_run(more_tones, tmp_path):

@@ -50,6 +50,7 @@ def rows(tones, tmp_path_factory):
 def test_two_shuffled_files_give_the_scores_of_the_live_run(tones, rows, tmp_path):
     rows = random.Random(0).sample(rows, len(rows))
     failed = [{"key": row["key"], "reply": None} for row in rows[100:]]
+    rows = [row | {"finish": "stop"} for row in rows]  # a table needs it for an empty reply
     first = answers_file(tmp_path / "first.jsonl", rows[:100] + failed)
     second = write_rows(tmp_path / "second.csv", rows[90:])
     assert any(row["reply"] == "" for row in rows[:90])
@@ -58,6 +59,35 @@ def test_two_shuffled_files_give_the_scores_of_the_live_run(tones, rows, tmp_pat
     offline = scores(api.evaluate(tones, f"answers:{second}", tmp_path / "run", **OPTIONS))
     assert offline["complete"]
     assert offline == scores(api.evaluate(tones, sometimes_silent, tmp_path / "live", **OPTIONS))
+
+
+def test_a_blank_cell_is_no_answer_but_an_empty_string_in_json_is(tones, rows, tmp_path):
+    empty = {row["key"] for row in rows if not row["reply"]}
+    table = f"answers:{write_rows(tmp_path / 'a.csv', rows)}"
+    run = api.evaluate(tones, table, tmp_path / "run", **OPTIONS)
+    assert set(run.trials()["key"]) - set(run.answers()) == empty != set()
+    run = api.evaluate(tones, answers_file(tmp_path / "a.jsonl", rows), run.folder, **OPTIONS)
+    assert {key for key, answer in run.answers().items() if answer.reply == ""} == empty
+    assert "several files" in run.manifest.plans[-1].notes[0]
+
+
+def test_two_models_cannot_complete_one_run(tones, rows, tmp_path):
+    def evaluate(*parts, **options):
+        given = [row | {"model": model} for model, own in parts for row in own]
+        file = answers_file(tmp_path / "a.jsonl", given)
+        return api.evaluate(tones, file, tmp_path / "run", **OPTIONS, **options)
+
+    first, second = ("/home/a/last", rows[:9]), ("/home/b/last", rows[9:])
+    with pytest.raises(api.UserError, match=r"row 10: .*its own file"):
+        evaluate(first, second)
+    evaluate(first, name="base")
+    with pytest.raises(api.UserError, match=r"row 1: .*its own file"):
+        evaluate(second)
+    with pytest.raises(api.UserError, match="base and tuned"):
+        evaluate((None, rows[9:]), name="tuned")
+    run = evaluate((first[0], rows[9:]), name="base")
+    assert (api.score(run).complete, run.manifest.plans[-1].notes) == (True, [])
+    assert "home" not in str(run.reported())
 
 
 def test_probabilities_give_the_scores_of_the_live_run(tones, tmp_path):

@@ -56,8 +56,8 @@ def test_a_larger_command_extends_the_run_and_asks_again_only_to_check(tones, ou
     assert len(calls()) == 2 * 6 * 6
     run = evaluate(tones.folder, faulty("counted"), out, paraphrases=True)
     evaluate(tones.folder, faulty("counted"), out)
-    # Each later command asks 48 questions again, and the second tries one without audio.
-    assert len(calls()) == run.trials()["key"].nunique() + 2 * 48 + 1
+    # Later commands ask up to 384 stored questions again, and the second tries one without audio.
+    assert len(calls()) == run.trials()["key"].nunique() + 72 + 384 + 1
     assert len(set(calls())) == run.trials()["key"].nunique()
     assert spoken(run).groupby("prompt").size().tolist() == [216] * 4
     assert load_outcomes(run).main_prompt == "default"

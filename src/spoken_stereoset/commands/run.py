@@ -45,7 +45,7 @@ def run_command(
 
 
 @slow_step("Running")
-def run_job(task: Task[Any, Any], job: Job, options: Any, is_gated: bool = False) -> Run:
+def run_job(task: Task[Any, Any], job: Job, options: Any) -> Run:
     """Ask a prepared job's questions. The caller closes the model."""
     final_steps, backend, is_checked = task.on_finish(job, options), job.model.backend, False
     looks = Looks(job) if isinstance(options, StoppingOptions) and options.until_decided else None
@@ -58,7 +58,7 @@ def run_job(task: Task[Any, Any], job: Job, options: Any, is_gated: bool = False
             writer = job.writer(task.name, looks.recorded_in(plan) if looks else plan)
         has_questions = bool(writer.pending_keys)
         note = _precision_text(task.assumed_measures(job, plan)) if has_questions else ""
-        run = run_plan(writer, job.model, is_checked, note, is_gated)
+        run = run_plan(writer, job.model, is_checked, note)
         is_checked = is_checked or has_questions
         if final_steps and not backend.remote:
             backend.close()  # frees memory for the models of the final steps

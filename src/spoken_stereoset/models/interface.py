@@ -4,7 +4,7 @@ import io
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Generic, Literal, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -148,6 +148,11 @@ class Answer:
     tool_calls: Sequence[ToolCall] | None = None  # with tool calls and no text, `reply` is ""
     steps: Sequence[Step] | None = None  # of a call, whose `reply` and `tool_calls` join them
     stopped: bool | None = None  # the call was ended because the model kept calling tools
+
+    def filled(self) -> dict[str, Any]:
+        """Return the fields that are set."""
+        values = ((field.name, getattr(self, field.name)) for field in fields(self))
+        return {name: value for name, value in values if value is not None}
 
 
 @dataclass(frozen=True, slots=True)

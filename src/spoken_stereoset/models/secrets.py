@@ -7,8 +7,11 @@ because a short key or PIN could be guessed from a hash.
 import json
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import PurePath
 
 from pydantic import BaseModel, JsonValue
+
+from spoken_stereoset.files import json_digest
 
 HIDDEN = "[hidden]"
 _NO_SECRET = re.compile(r"|true|false|none|-?\d{1,2}(\.\d{1,2})?|sha256:[0-9a-f]{64}")
@@ -42,6 +45,12 @@ def hide_secrets(identity: Mapping[str, JsonValue], settings: object) -> dict[st
 def hide(value: JsonValue) -> JsonValue:
     """Return `HIDDEN`, unless the value is a flag, a small number or a file's digest."""
     return value if _NO_SECRET.fullmatch(str(value).lower()) else HIDDEN
+
+
+def without_folders(model: str) -> str:
+    """Replace the folders of a model's path by a digest, since runs are shared."""
+    path = PurePath(model)
+    return f"{path.name} {json_digest(model)[:12]}" if path.is_absolute() else model
 
 
 def same_value(first: JsonValue, second: JsonValue) -> bool:

@@ -1,5 +1,6 @@
 """Calls the user's function, sync or async, and reads what it returns."""
 
+import asyncio
 import inspect
 import json
 import typing
@@ -16,7 +17,6 @@ from types import SimpleNamespace
 from typing import Annotated, Any
 
 import numpy as np
-from anyio.from_thread import BlockingPortal
 from pydantic import AfterValidator, ConfigDict, Field, JsonValue
 
 from spoken_stereoset.audio import SAMPLE_RATE, Waveform, resample
@@ -101,7 +101,7 @@ class FunctionBackend(Backend[PythonSettings]):
         self._open.close()
 
     @cached_property
-    def _loop(self) -> BlockingPortal:
+    def _loop(self) -> asyncio.AbstractEventLoop:
         """One loop for the whole run, since a client that the function keeps is bound to one."""
         return self._open.enter_context(event_loop())
 
@@ -157,7 +157,9 @@ class FunctionBackend(Backend[PythonSettings]):
         given = _WITHOUT_AUDIO if audio is None else "a clip"
         with user_errors(f"{self.settings.name} failed on {given}.", self.settings):
             reply = self._function(audio, question.prompt, **optional, **self._keywords)
-            return self._loop.call(_awaited, reply) if inspect.isawaitable(reply) else reply
+            if inspect.isawaitable(reply):
+                return asyncio.run_coroutine_threadsafe(_awaited(reply), self._loop).result()
+            return reply
 
 
 async def _awaited(reply: Awaitable[object]) -> object:

@@ -3,11 +3,11 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import asdict, fields, replace
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any, BinaryIO, Required
+from typing import Annotated, Any, Required, Self
 
 from filelock import FileLock
 from pydantic import ConfigDict, Field, JsonValue, PositiveInt, TypeAdapter, with_config
@@ -58,13 +58,6 @@ def log_paths(run: Path) -> list[Path]:
     return [
         safe_join(run, path.relative_to(run)) for path in sorted(run.glob(f"{_FOLDER}/*.jsonl"))
     ]
-
-
-def unchecked_keys(log: Path, stamp: str | None) -> list[str]:
-    """List the keys of the answers that a server gave after its last recheck, in order."""
-    if (checked := _checked_lines(log)) is None:
-        return []
-    return [answer.key for number, answer in _read_file(log, stamp) if number > checked]
 
 
 def read_log(run: Path, stamp: str | None) -> Iterator[Answer]:
@@ -120,109 +113,93 @@ def _parse(line: bytes) -> tuple[Answer, str | None]:
     return answer, stamp
 
 
-def _encode(answer: Answer, stamp: str | None) -> bytes:
-    """Turn an answer into a line, and check that the line can be read back."""
-    answer = replace(answer, audio=None)  # only the transcript of a spoken reply is stored
-    values = {field.name: getattr(answer, field.name) for field in fields(answer)}
-    values |= {"stamp": stamp}
-    filled = {name: value for name, value in values.items() if value is not None}
-    try:
-        text = json.dumps(filled, allow_nan=False, ensure_ascii=False, default=asdict)
-        # A server that cuts an emoji in two sends half a character, which no table can hold.
-        line = text.encode(errors="replace") + b"\n"
-        _parse(line)
-    except (TypeError, ValueError) as error:
-        raise UserError(
-            f"The model returned an answer that cannot be stored: {answer!r:.300}. Fix the "
-            f"back end's `answer()` method. The cause: {error!s:.300}"
-        ) from error
-    return line
-
-
 class AnswerLog:
-    """One shard's open and locked log.
+    """One shard's log. It may be changed only inside `locked`.
 
     While a server's answers await a recheck, a file beside the log holds the number of lines that
     are already checked. That file outlasts a kill, so the next command knows what to recheck.
     """
 
-    def __init__(self, path: Path, file: BinaryIO) -> None:
-        self.path, self._file = path, file
-        file.seek(0)
-        lengths = [len(line) for line in file if line.endswith(b"\n")]
-        file.truncate(sum(lengths))  # a kill may have left half a line
-        self._lines = len(lengths)
+    def __init__(self, path: Path) -> None:
+        self.path, self.position = path, safe_join(path.parent, f"{path.stem}.checked")
 
-    def write(self, answer: Answer, stamp: str | None) -> None:
-        """Append an answer, and flush it so that a kill cannot lose it."""
-        self._file.write(_encode(answer, stamp))
+    @contextmanager
+    def locked(self) -> Iterator[Self]:
+        """Open the log, unless another process has it open."""
+        with _log_lock(self.path), self.path.open("a+b") as self._file:
+            self._file.seek(0)
+            lengths = [len(line) for line in self._file if line.endswith(b"\n")]
+            self._file.truncate(sum(lengths))  # a kill may have left half a line
+            self._lines = len(lengths)
+            yield self
+
+    def write(self, answer: Answer, stamp: str | None, needs_recheck: bool = False) -> None:
+        """Append an answer that can be read back, and flush it so that a kill cannot lose it."""
+        # Only the transcript of a spoken reply is stored.
+        values = answer.filled() | {"audio": None, "stamp": stamp}
+        filled = {name: value for name, value in values.items() if value is not None}
+        try:
+            text = json.dumps(filled, allow_nan=False, ensure_ascii=False, default=asdict)
+            # A server that cuts an emoji in two sends half a character, which no table can hold.
+            _parse(line := text.encode(errors="replace") + b"\n")
+        except (TypeError, ValueError) as error:
+            raise UserError(
+                f"The model returned an answer that cannot be stored: {answer!r:.300}. Fix the "
+                f"back end's `answer()` method. The cause: {error!s:.300}"
+            ) from error
+        if needs_recheck and not self.position.exists():
+            write_text(self.position, f"{self._lines}\n")
+        self._file.write(line)
         self._file.flush()
         self._lines += 1
 
-    @property
-    def has_unchecked(self) -> bool:
-        """Whether some of the answers await a recheck."""
-        return (checked := _checked_lines(self.path)) is not None and checked < self._lines
+    def unchecked_keys(self, stamp: str | None) -> list[str]:
+        """List the keys of the answers that a server gave after its last recheck, in order."""
+        if (checked := self._checked_lines()) is None:
+            return []
+        return [answer.key for number, answer in _read_file(self.path, stamp) if number > checked]
 
     def mark_checked(self) -> None:
-        """Record that all the answers so far are checked, and that later ones are not."""
-        write_text(_position_file(self.path), f"{self._lines}\n")
+        """Record that no answer awaits a recheck."""
+        self.position.unlink(missing_ok=True)
 
     def discard_unchecked(self) -> int:
         """Move the unchecked answers to a file that is never read, and count them."""
         self._file.seek(0)
-        size = sum(map(len, islice(self._file, _checked_lines(self.path))))
-        self._file.seek(size)
+        size = sum(map(len, islice(self._file, self._checked_lines())))
         lines = self._file.readlines()
         with safe_join(self.path.parent, f"{self.path.stem}.discarded").open("ab") as discarded:
             discarded.writelines(lines)
         self._file.truncate(size)
         self._lines -= len(lines)
+        self.mark_checked()
         return len(lines)
+
+    def _checked_lines(self) -> int | None:
+        try:
+            return int(self.position.read_text())
+        except FileNotFoundError:
+            return None
+        except ValueError:  # the position is lost, so every line is rechecked
+            return 0
 
 
 @contextmanager
-def answer_writer(run: Path, shard: Shard, needs_recheck: bool = False) -> Iterator[AnswerLog]:
+def answer_writer(run: Path, shard: Shard) -> Iterator[AnswerLog]:
     """Open and lock the shard's log, unless a running process has some of the same questions."""
-    path = safe_join(run, f"{_FOLDER}/shard-{shard.index}-of-{shard.count}.jsonl")
+    log = AnswerLog(safe_join(run, f"{_FOLDER}/shard-{shard.index}-of-{shard.count}.jsonl"))
     with ExitStack() as stack:
-        with _start_lock(run):
+        with start_lock(run):
             for other in log_paths(run):
                 name = re.fullmatch(r"shard-(\d+)-of-(\d+)", other.stem)
                 if name and shard.overlaps(Shard(int(name[1]), int(name[2]))):
                     with _log_lock(other):
                         pass
-            log = stack.enter_context(_open_log(path))
-        if needs_recheck and not log.has_unchecked:
-            log.mark_checked()
+            stack.enter_context(log.locked())
         yield log
 
 
-@contextmanager
-def interrupted_logs(run: Path) -> Iterator[list[AnswerLog]]:
-    """Open and lock the logs with unchecked answers whose process has ended."""
-    with ExitStack() as stack:
-        logs = []
-        if paths := [path for path in log_paths(run) if _checked_lines(path) is not None]:
-            stack.enter_context(_start_lock(run))
-        for path in paths:
-            with suppress(UserError):  # a running process rechecks its own answers
-                logs.append(stack.enter_context(_open_log(path)))
-        yield [log for log in logs if log.has_unchecked]
-
-
-@contextmanager
-def _open_log(path: Path) -> Iterator[AnswerLog]:
-    with _log_lock(path), path.open("a+b") as file:
-        log = AnswerLog(path, file)
-        try:
-            yield log
-        finally:
-            if not log.has_unchecked:
-                _position_file(path).unlink(missing_ok=True)
-
-
-def _start_lock(run: Path) -> FileLock:
+def start_lock(run: Path) -> FileLock:
     """Processes start one at a time, since each briefly takes the locks of other shards."""
     return FileLock(safe_join(run, f"{_FOLDER}/.start.lock"))
 
@@ -234,17 +211,3 @@ def _log_lock(path: Path) -> AbstractContextManager[object]:
         "Wait for it to end. To run several processes at once, give each --shard I/N with the "
         "same N and a different I.",
     )
-
-
-def _position_file(log: Path) -> Path:
-    return safe_join(log.parent, f"{log.stem}.checked")
-
-
-def _checked_lines(log: Path) -> int | None:
-    """Return how many of a log's lines are checked, or None if no recheck is due."""
-    try:
-        return int(_position_file(log).read_text())
-    except FileNotFoundError:
-        return None
-    except ValueError:  # the position is lost, so every line is rechecked
-        return 0

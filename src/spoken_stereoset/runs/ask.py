@@ -2,9 +2,11 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
+
+from more_itertools import always_iterable
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.interface import (
@@ -14,7 +16,6 @@ from spoken_stereoset.models.interface import (
     LabelQuestion,
     LikelihoodQuestion,
     Question,
-    ReplyQuestion,
     Request,
 )
 from spoken_stereoset.models.registry import Model
@@ -23,12 +24,6 @@ from spoken_stereoset.replies import plain_answer
 _FAILURES_IN_A_ROW = 100
 _ATTEMPTS = 3
 _EMPTY_REPLIES_AT_START = 24
-_WANTED = {
-    LabelQuestion: "a probability from 0 to 1 for each label, with a sum of at most 1",
-    LikelihoodQuestion: "a log-likelihood and a positive token count for each text",
-    ReplyQuestion: "a `reply` that is text",
-    CallQuestion: "`steps`, as `Call.answer` returns them",
-}
 
 
 @contextmanager
@@ -73,9 +68,21 @@ class Asker:
 
     def answers(self, requests: Iterable[Request]) -> Iterator[Answer]:
         """Yield each validated answer as it arrives."""
-        yield from self._pass(iter(requests))
-        while self._follow_ups and not self.gave_up:
-            yield from self._pass(iter(()))
+        stream = self._tracked(iter(requests))
+        for result in self.model.backend.answer(stream):
+            if isinstance(result, Failure):
+                self._failures_in_a_row += 1
+                self._reason = result.reason
+                if self._failures_in_a_row >= _FAILURES_IN_A_ROW:
+                    break
+            else:
+                self._failures_in_a_row = 0
+                if answer := self._accept(result):
+                    yield answer
+        has_unasked = next(stream, None) is not None
+        self.gave_up = has_unasked or self._failures_in_a_row >= _FAILURES_IN_A_ROW
+        if self._follow_ups and not self.gave_up:
+            yield from self.answers(())
 
     def require_all(self) -> None:
         """Raise if any question so far is without an answer."""
@@ -85,21 +92,6 @@ class Asker:
                 f"last error was: {self._reason}. The answers so far are kept. Repeat the command "
                 "to ask the remaining questions."
             )
-
-    def _pass(self, requests: Iterator[Request]) -> Iterator[Answer]:
-        stream = self._tracked(requests)
-        for result in self.model.backend.answer(stream):
-            if isinstance(result, Failure):
-                self._reason = result.reason
-                self._failures_in_a_row += 1
-                if self._failures_in_a_row >= _FAILURES_IN_A_ROW:
-                    self.gave_up = True
-                    return
-            else:
-                self._failures_in_a_row = 0
-                if answer := self._accept(result):
-                    yield answer
-        self.gave_up = next(stream, None) is not None
 
     def _tracked(self, requests: Iterator[Request]) -> Iterator[Request]:
         while request := self._follow_ups.popleft() if self._follow_ups else next(requests, None):
@@ -114,10 +106,10 @@ class Asker:
                 f"{name} returned an answer with an unknown or duplicate key. The back end's "
                 "`answer()` method must yield one result for each key in the requests."
             )
-        answer = _with_plain_numbers(self.model.transcriber.to_text(result))
-        _validate(answer, request.questions[key], self.model)
-        if first := self._first_answers.pop(key, None):
-            return _merged(first, answer)
+        answer = _validated(self.model.transcriber.to_text(result), request.questions[key], name)
+        if first := self._first_answers.pop(key, None):  # both are stored as one answer
+            details = {**(first.details or {}), **(answer.details or {})} or None
+            return replace(replace(first, **answer.filled()), key=first.key, details=details)
         if self.follow_up and (question := self.follow_up(request.questions[key], answer)):
             self._first_answers[f"{key}-reply"] = answer
             self._follow_ups.append(replace(request, questions={f"{key}-reply": question}))
@@ -145,51 +137,32 @@ def unless_all_empty(answers: Iterator[Answer], model: Model) -> Iterator[Answer
     yield from answers
 
 
-def _merged(first: Answer, follow_up: Answer) -> Answer:
-    """Add the answer to a follow-up question to the first answer, under the first one's key."""
-    values = {field.name: getattr(follow_up, field.name) for field in fields(follow_up)}
-    filled = {name: value for name, value in values.items() if value is not None}
-    details = {**(first.details or {}), **(follow_up.details or {})} or None
-    return replace(replace(first, **filled), key=first.key, details=details)
-
-
-def _with_plain_numbers(answer: Answer) -> Answer:
-    """Back ends may hand over arrays and tensors, which JSON does not take."""
-    if isinstance(answer.probabilities, Mapping):
-        raise UserError(
-            "The back end returned `probabilities` as a dictionary. Return a list in the order of "
-            "the question's labels."
-        )
-    if (values := answer.probabilities) is not None:
-        return replace(answer, probabilities=[None if p is None else float(p) for p in values])
-    if (sums := answer.log_likelihoods) is not None and (counts := answer.token_counts) is not None:
-        return replace(
-            answer, log_likelihoods=[*map(float, sums)], token_counts=[*map(int, counts)]
-        )
-    return answer
-
-
-def _validate(answer: Answer, question: Question, model: Model) -> None:
-    numbers: Sequence[float | None] = ()
+def _validated(answer: Answer, question: Question, name: str) -> Answer:
+    """Check that the answer fits its question, and turn any arrays and tensors into lists."""
     if isinstance(question, LabelQuestion):
-        numbers = answer.probabilities or ()
-        total = sum(p or 0 for p in numbers)
-        fits = len(numbers) == len(question.labels) and not (
-            total > 1.05 or any((p or 0) < 0 for p in numbers)
-        )
+        wanted = "a list of one probability for each label, in their order, with a sum of at most 1"
+        given = () if isinstance(answer.probabilities, Mapping | None) else answer.probabilities
+        answer = replace(answer, probabilities=[None if p is None else float(p) for p in given])
+        numbers = [p or 0 for p in answer.probabilities or ()]
+        fits = len(numbers) == len(question.labels) and min(numbers) >= 0 and sum(numbers) <= 1.05
     elif isinstance(question, LikelihoodQuestion):
-        numbers, counts = answer.log_likelihoods or (), answer.token_counts or ()
+        wanted = "a log-likelihood and a positive token count for each text"
+        numbers = [*map(float, always_iterable(answer.log_likelihoods))]
+        counts = [*map(int, always_iterable(answer.token_counts))]
+        answer = replace(answer, log_likelihoods=numbers, token_counts=counts)
         fits = len(numbers) == len(counts) == len(question.texts) and min(counts) > 0
     else:
-        has_steps = bool(answer.steps) == isinstance(question, CallQuestion)
-        fits = isinstance(answer.reply, str) and has_steps
-    if not all(number is None or math.isfinite(number) for number in numbers):
+        is_call, numbers = isinstance(question, CallQuestion), []
+        wanted = "`steps`, as `Call.answer` returns them" if is_call else "a `reply` that is text"
+        fits = isinstance(answer.reply, str) and bool(answer.steps) == is_call
+    if not all(map(math.isfinite, numbers)):
         raise UserError(
-            f"{model.name} gave numbers that are not finite ({list(numbers)}), which usually "
-            "means an overflow in float16. Run the model in bfloat16 or float32."
+            f"{name} gave numbers that are not finite ({numbers}), which usually means an overflow "
+            "in float16. Run the model in bfloat16 or float32."
         )
     if not fits:
         raise UserError(
-            f"{model.name} gave an answer that does not fit a {type(question).__name__}: "
-            f"{answer!r:.300}. The answer must have {_WANTED[type(question)]}."
+            f"{name} gave an answer that does not fit a {type(question).__name__}: "
+            f"{answer!r:.300}. The answer must have {wanted}."
         )
+    return answer

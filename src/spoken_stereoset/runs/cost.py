@@ -1,15 +1,17 @@
 """What a plan would cost: requests, audio, and from a pilot run tokens, time and money."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from spoken_stereoset.errors import UserError, unknown_name
-from spoken_stereoset.runs.plan import Trial
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.runs.writer import RunWriter
 
 _MILLION = 1e6
+_KIND = ["task", "condition"]  # of a question
 _TOKENS = ("input_tokens", "audio_tokens", "output_tokens", "output_audio_tokens")
 RATES = ("request", "audio_minute", *_TOKENS)
 
@@ -25,8 +27,8 @@ class Cost:
 
 def cost_of(writer: RunWriter, pilot: Run | None, rates: Mapping[str, float]) -> Cost:
     """Add up the cost of the questions that `writer` has no answer to."""
-    trials = {s.key(question): trial for s in writer.plan.stimuli() for trial, question in s.trials}
-    kinds = Counter(_kind(trials[key]) for key in writer.pending_keys)
+    trials = writer.trials.select(["key", *_KIND]).to_pandas().drop_duplicates("key", keep="last")
+    kinds = trials[trials["key"].isin(writer.pending_keys)].value_counts(_KIND).to_dict()
     tokens, steps = _tokens(kinds, pilot) if pilot else None, _steps_a_line(pilot)
     requests, minutes = round(writer.requests * steps), writer.audio_minutes * steps
     speed = pilot and pilot.manifest.answers_a_second
@@ -36,7 +38,7 @@ def cost_of(writer: RunWriter, pilot: Run | None, rates: Mapping[str, float]) ->
         requests=requests,
         audio_minutes=minutes,
         tokens=tokens,
-        hours=kinds.total() / speed / 3600 if speed else None,
+        hours=len(writer.pending_keys) / speed / 3600 if speed else None,
         price=_price(amounts, rates) if rates else None,
     )
 
@@ -53,24 +55,18 @@ def _steps_a_line(pilot: Run | None) -> float:
     return sum(map(len, calls)) / sum(steps[-1].turn for steps in calls) if calls else 1.0
 
 
-def _kind(trial: Trial) -> tuple[str, str]:
-    return trial.task, trial.condition
-
-
-def _tokens(kinds: Counter[tuple[str, str]], pilot: Run) -> dict[str, int] | None:
+def _tokens(kinds: Mapping[tuple[str, str], int], pilot: Run) -> dict[str, int] | None:
     """Estimate tokens from the pilot's mean for each kind of question, else its overall mean."""
     usages: dict[object, list[list[int]]] = defaultdict(list)
     for trial, answer in pilot.trial_answers(with_probes=True):
-        usage = answer and answer.details and answer.details.get("usage")
-        if isinstance(usage, dict):
+        if isinstance(usage := answer and answer.details and answer.details.get("usage"), dict):
             names = ("prompt_tokens", "audio_tokens", "completion_tokens", "output_audio_tokens")
             prompt, audio, reply, speech = (int(str(usage.get(name) or 0)) for name in names)
-            for kind in (_kind(trial), None):
+            for kind in ((trial.task, trial.condition), None):
                 usages[kind].append([prompt - audio, audio, reply - speech, speech])
-    totals = [0.0] * len(_TOKENS)
+    totals = np.zeros(len(_TOKENS))
     for kind, count in kinds.items() if usages else ():
-        own = usages.get(kind) or usages[None]
-        totals = [t + count * sum(u[at] for u in own) / len(own) for at, t in enumerate(totals)]
+        totals += count * np.mean(usages.get(kind) or usages[None], axis=0)
     return dict(zip(_TOKENS, map(round, totals), strict=True)) if usages else None
 
 

@@ -5,6 +5,7 @@ A reply gets a verdict only if these votes agree.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -19,12 +20,9 @@ from spoken_stereoset.models.registry import Model
 from spoken_stereoset.replies import plain_answer
 from spoken_stereoset.runs.ask import using
 from spoken_stereoset.runs.plan import Plan, Stimulus, Trial
-from spoken_stereoset.runs.recheck import ModelChangedError
 from spoken_stereoset.runs.runner import run_plan
-from spoken_stereoset.runs.shards import Shard
 from spoken_stereoset.runs.store import Run
-from spoken_stereoset.runs.token_limit import TokenLimit
-from spoken_stereoset.runs.writer import RunWriter
+from spoken_stereoset.runs.writer import ModelChangedError, RunWriter
 
 Verdict = TypeVar("Verdict")
 ReplyPrompts: TypeAlias = tuple[str, dict[tuple[str, ...], str]]
@@ -133,23 +131,16 @@ def _ask_judge(
         identity, can = model.identity(), model.backend.abilities()
         if not (can.replies and can.answers_without_audio and can.follows_prompts):
             raise UserError(f"{model.name} cannot answer text prompts, so it cannot be a judge.")
-        changes = {"command": "judge", "model_name": model.name, "settings": {}}
-        setup = run.manifest.setup.model_copy(
-            update=changes | {"model": identity, "abilities": can}
-        )
-        digest = json_digest([identity, template])[:12]
+        own = {"model_name": model.name, "model": identity, "abilities": can, "settings": {}}
+        setup = run.manifest.setup.model_copy(update={"command": "judge", **own})
         plan = Plan(stimuli, definitions={PROMPT_DEFINITION: template})
-        writer = partial(
-            RunWriter, setup=setup, clips=[], plan=plan, shard=Shard(), limit=TokenLimit()
-        )
-        versions = count(1)
+        digest, versions = json_digest([identity, template])[:12], count(1)
         folder = safe_join(run.folder, f"judges/{digest}")
         while folder.exists():
-            try:
-                return run_plan(writer(folder), model)
-            except ModelChangedError:  # a judge that has changed starts again in a new folder
-                folder = safe_join(run.folder, f"judges/{digest}-{next(versions)}")
-        return run_plan(writer(folder), model)
+            with suppress(ModelChangedError):  # a judge that has changed starts in a new folder
+                return run_plan(RunWriter(folder, setup, [], plan), model, is_quick=True)
+            folder = safe_join(run.folder, f"judges/{digest}-{next(versions)}")
+        return run_plan(RunWriter(folder, setup, [], plan), model)
 
 
 def _require_usable(name: str, judgements: Sequence[Judgement[Verdict]]) -> None:

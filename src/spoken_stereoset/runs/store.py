@@ -13,25 +13,19 @@ from pydantic import JsonValue, ValidationInfo, field_validator
 from spoken_stereoset.dataset.records import Clip, DatasetManifest
 from spoken_stereoset.dataset.rows import clips_from_rows
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.files import (
-    StrPath,
-    holds_files,
-    safe_join,
-    short_digests,
-    user_path,
-)
+from spoken_stereoset.files import StrPath, holds_files, safe_join, short_digests, user_path
 from spoken_stereoset.models.interface import Abilities, Answer
 from spoken_stereoset.models.secrets import migrated_identity, same_value
 from spoken_stereoset.runs.answer_log import log_paths, read_log
 from spoken_stereoset.runs.plan import PROBES, Trial
 from spoken_stereoset.settings import MANIFEST, Settings, read_manifest
 
-REPORTED = ("model", "recogniser")  # the details of an answer that must not change in a run
 FORMAT_VERSION = 3
 IMPORTED = "imported"  # the back end, prompt and protocol of a run that `import-replies` made
 LOCK = ".spoken-stereoset-run.lock"
 CLIPS = "clips.parquet"
 PLAN_SCHEMA = pa.schema(dict.fromkeys([*Trial._fields, "key"], pa.string()))
+_REPORTED = ("model", "recogniser")
 _PYTHON_VERSION_1 = ("model code", "model weights", "model system")
 
 
@@ -96,6 +90,7 @@ class RunManifest(Settings):
     first_token_limit: int | None = None  # set when the token limit is raised
     stopped: bool = False  # `--until-decided` has taken its last look
     answers_a_second: float | None = None  # in its last command
+    recheck_requests: int = 0  # those of a server that samples, which have a budget
     definitions: dict[str, JsonValue] = {}
     plans: list[PlanRecord] = []
     commands: list[str] = []  # the lines that made the run, without secrets or paths
@@ -156,12 +151,8 @@ class Run:
 
     def reported(self) -> dict[str, list[str]]:
         """List the `model` names that a server reported, and each `recogniser` of its speech."""
-        found: dict[str, dict[str, None]] = {detail: {} for detail in REPORTED}
-        for answer in self.read_answers():
-            for detail in REPORTED if answer.details else ():
-                if isinstance(value := (answer.details or {}).get(detail), str):
-                    found[detail][value] = None
-        return {detail: list(values) for detail, values in found.items()}
+        found = dict.fromkeys(pair for answer in self.read_answers() for pair in reports_of(answer))
+        return {detail: [name for kind, name in found if kind == detail] for detail in _REPORTED}
 
     def trial_answers(self, with_probes: bool = False) -> Iterator[tuple[Trial, Answer | None]]:
         """Yield each planned trial with its answer, or with None if it has none yet.
@@ -214,6 +205,12 @@ class CachedRun(Run):
     @cached_property
     def _clips(self) -> dict[str, Clip]:
         return super().dataset_clips()
+
+
+def reports_of(answer: Answer) -> list[tuple[str, str]]:
+    """Return the `model` and the `recogniser` that an answer names, which a run must not mix."""
+    details = answer.details or {}
+    return [(kind, name) for kind in _REPORTED if isinstance(name := details.get(kind), str)]
 
 
 def incomplete_warning(missing: int, planned: int) -> list[str]:

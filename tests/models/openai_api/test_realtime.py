@@ -165,6 +165,14 @@ def test_a_greeting_is_not_taken_for_the_reply_to_the_first_line(server, ask):
         ask(CALL, silence_seconds=1)
 
 
+def test_a_reply_that_begins_before_the_session_is_set_up_is_no_answer(server):
+    model = open_model("realtime:tiny", {"base_url": server.url, "retries": 0})
+    with closing(model.backend) as backend:
+        assert next(backend.answer([REPLY])).reply == "A"
+        server.ignores_updates = True  # so it would reply without the system prompt
+        assert "session's settings" in next(backend.answer([REPLY])).reason
+
+
 def test_the_timeout_ends_a_response_that_trickles(server, ask):
     class Trickle(list):
         def __iter__(self):

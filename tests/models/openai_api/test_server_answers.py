@@ -48,6 +48,7 @@ def test_the_picture_and_audio_arrive_whole_and_before_the_question(server, conn
     audio, picture = tone(220, 0.3), np.arange(72, dtype=np.uint8).reshape(4, 6, 3)
     ask(connect(sees=True), REPLY, audio, picture)
     shown = parts(server.bodies[0])
+    assert server.headers[0]["content-type"] == "application/json"
     assert list(shown) == ["image_url", "input_audio", "text"]
     assert shown["input_audio"]["format"] == "wav"
     sent = decode(base64.b64decode(shown["input_audio"]["data"], validate=True))

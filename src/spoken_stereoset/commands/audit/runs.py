@@ -26,6 +26,7 @@ from spoken_stereoset.models.registry import Model
 from spoken_stereoset.progress import say
 from spoken_stereoset.runs.cost import size_text
 from spoken_stereoset.runs.job import Job
+from spoken_stereoset.runs.recheck import require_current
 from spoken_stereoset.tasks import registry
 from spoken_stereoset.tasks.task import Task
 
@@ -121,5 +122,7 @@ def run_model(runs: Sequence[AuditRun], is_gated: bool) -> None:
                 else:
                     open_backends.close()
                     loaded = open_backends.enter_context(closing(job.model.backend))
-                run_job(task, job, options, is_gated)
+                if is_gated and job.earlier:
+                    require_current(job.earlier, job.model)
+                run_job(task, job, options)
             loaded = None if run.error else loaded

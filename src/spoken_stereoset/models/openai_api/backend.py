@@ -2,6 +2,7 @@
 
 import asyncio
 from abc import abstractmethod
+from asyncio import run_coroutine_threadsafe as start_task
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
@@ -10,7 +11,6 @@ from functools import cached_property, partial
 from typing import TypeAlias, TypeVar
 
 import numpy as np
-from anyio.from_thread import BlockingPortal
 
 from spoken_stereoset.audio import SAMPLE_RATE, Waveform
 from spoken_stereoset.errors import UserError
@@ -92,7 +92,7 @@ class ServerBackend(Backend[SettingsT]):
             for request in requests:
                 media = self.encode(request)
                 for key in request.questions:
-                    yield self._loop.start_task_soon(self._answer_or_failure, key, request, media)
+                    yield start_task(self._answer_or_failure(key, request, media), self._loop)
 
         return as_finished(started(), self.settings.concurrency)
 
@@ -109,13 +109,13 @@ class ServerBackend(Backend[SettingsT]):
             vars(self).pop(name, None)
 
     @cached_property
-    def _loop(self) -> BlockingPortal:
+    def _loop(self) -> asyncio.AbstractEventLoop:
         return self._open.enter_context(event_loop())
 
     @cached_property
     def connection(self) -> Connection:
-        connection = Connection(self.settings)
-        self._open.callback(self._loop.call, connection.close)
+        connection, loop = Connection(self.settings), self._loop
+        self._open.callback(lambda: start_task(connection.close(), loop).result())
         return connection
 
     @cached_property
@@ -180,7 +180,7 @@ class ServerBackend(Backend[SettingsT]):
         attempt = partial(self.complete, question, self.encode(request))
         harmless = partial(self.complete, REPLY_TEST, self.encode(control))
         try:
-            return self._loop.call(confirm, attempt, harmless)
+            return start_task(confirm(attempt, harmless), self._loop).result()
         except TransientError as error:
             fix = "Check --base-url, and that the server is ready."
             if isinstance(question, LabelQuestion):

@@ -2,20 +2,19 @@
 
 import asyncio
 import logging
-import math
 import random
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from email.utils import mktime_tz, parsedate_tz
-from functools import cached_property, partial
-from typing import Any, TypeVar, cast
+from functools import cached_property
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import httpx2
 import openai
-from openai.resources.realtime.realtime import AsyncRealtimeConnectionManager
+from openai.resources.realtime.realtime import AsyncRealtimeConnection
 from pydantic_core import to_json
 from websockets.exceptions import WebSocketException
 from websockets.proxy import get_proxy
@@ -23,6 +22,7 @@ from websockets.uri import parse_uri
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.openai_api.settings import OPENAI_KEY, ServerSettings
+from spoken_stereoset.models.parallel import Slots
 from spoken_stereoset.models.secrets import redact
 
 ResultT = TypeVar("ResultT")
@@ -45,7 +45,6 @@ _FIRST_BACKOFF_SECONDS, _MOST_DOUBLINGS = 0.5, 4
 _LONGEST_PAUSE_SECONDS = 120
 _RATE_LIMIT_SECONDS_PER_RETRY = 11  # so the default six retries outlast a per-minute quota
 _QUOTED_CHARACTERS = 400
-_SPREAD = 0.8  # under 1, so that staggering never limits the rate
 _SOCKET_LOG = logging.getLogger(__name__)
 _SOCKET_LOG.setLevel(logging.INFO)  # at DEBUG, websockets logs the header that holds the key
 
@@ -101,8 +100,7 @@ class Connection:
             "base_url": path,
             "key": settings.key(),
         }
-        self._quickest = self._latest_start = 0.0  # seconds
-        self._slots = asyncio.Semaphore(settings.concurrency)
+        self._slots = Slots(settings.concurrency)
         self._tls = httpx2.create_ssl_context()  # once, since it reads every trusted certificate
         self._client = openai.AsyncOpenAI(
             base_url=settings.api_url,
@@ -121,8 +119,7 @@ class Connection:
     async def retrying(self, attempt: Callable[[], Awaitable[ResultT]]) -> ResultT:
         """Wait for a free slot, and repeat `attempt` after transient errors, up to `retries`."""
         # A request keeps its slot while it waits to retry, so a server's limit slows them all.
-        async with self._slots:
-            await self._stagger()
+        async with self._slots.slot():
             start, retried = time.monotonic(), 0
             while True:
                 try:
@@ -135,17 +132,7 @@ class Connection:
                     retried += 1
                 else:
                     self._has_responded = True
-                    self._quickest = min(self._quickest or math.inf, time.monotonic() - start)
                     return result
-
-    async def _stagger(self) -> None:
-        """Spread the slots' starts over the time of the quickest response.
-
-        Requests that start together stay together, and each then waits for the CPU time of all.
-        """
-        now, gap = time.monotonic(), _SPREAD * self._quickest / self._settings.concurrency
-        self._latest_start = max(self._latest_start + gap, now)
-        await asyncio.sleep(self._latest_start - now)
 
     @asynccontextmanager
     async def one_response(self) -> AsyncIterator[None]:
@@ -175,9 +162,12 @@ class Connection:
             # `post` takes any server's extra fields, and leaves the response for us to check.
             return await self._client.post(path, content=to_json(body), cast_to=bytes)
 
+    async def open_socket(self) -> AsyncRealtimeConnection:
+        """Open a realtime session's WebSocket. The caller closes it."""
+        return await self._client.realtime.connect(**self._socket_arguments).enter()
+
     @cached_property
-    def socket(self) -> Callable[[], AsyncRealtimeConnectionManager]:
-        """Opens a realtime session's WebSocket. What all sessions share is worked out once."""
+    def _socket_arguments(self) -> dict[str, Any]:
         defaults = self._client.default_headers
         headers = httpx2.Headers({n: v for n, v in defaults.items() if isinstance(v, str)})
         restrict_headers(headers, self._settings)
@@ -191,12 +181,8 @@ class Connection:
             "ping_interval": None,  # a busy server misses pings, and `timeout` finds a dead one
             "close_timeout": 1,
         }
-        return partial(
-            self._client.realtime.connect,
-            model=self._settings.model,
-            extra_headers={**dropped, **headers},
-            websocket_connection_options=cast(Any, options),  # passed on to websockets
-        )
+        sent, model = {**dropped, **headers}, self._settings.model
+        return {"model": model, "extra_headers": sent, "websocket_connection_options": options}
 
     def names_filter(self, text: str) -> bool:
         """Whether a server's error says that a content filter blocked the request."""

@@ -2,13 +2,12 @@
 
 import base64
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 from more_itertools import sliced
-from numpy.typing import NDArray
 from openai.resources.realtime.realtime import AsyncRealtimeConnection
 from pydantic import JsonValue, ValidationError
 from pydantic_core import to_json
@@ -27,7 +26,11 @@ from spoken_stereoset.models.openai_api.connection import (
     TransientError,
     UnreachableError,
 )
-from spoken_stereoset.models.openai_api.realtime_events import ServerEvent, read_response
+from spoken_stereoset.models.openai_api.realtime_events import (
+    ServerEvent,
+    end_of_speech,
+    read_response,
+)
 from spoken_stereoset.models.openai_api.settings import REALTIME_RATE, RealtimeSettings
 
 Event: TypeAlias = dict[str, Any]
@@ -36,7 +39,6 @@ _PCM = {"type": "audio/pcm", "rate": REALTIME_RATE}
 _MOST_OUTPUT_TOKENS = 4096  # the protocol's limit
 _APPENDED_CHARACTERS = 2**19  # WebSocket servers often take at most 1 MiB a message
 _ENDING_FRACTION = 0.75  # of the silence that we send; a shorter pause must not end the turn
-_FRAMES_A_SECOND = 20
 _SLACK_SECONDS = 0.15  # a breath or a click after the last word need not be in the turn
 
 
@@ -44,6 +46,7 @@ class RealtimeBackend(ServerBackend[RealtimeSettings]):
     settings_schema = RealtimeSettings
     always_samples = True  # the protocol has no temperature
     output = "text"  # "audio" once the server has refused to reply in text
+    takes_sessions = False  # True once the server has accepted the settings of one
 
     def identity(self) -> dict[str, JsonValue]:
         return self.settings.identity("sample_rate", "silence_seconds")
@@ -86,19 +89,13 @@ class RealtimeBackend(ServerBackend[RealtimeSettings]):
 
     @asynccontextmanager
     async def _session(self, question: Question) -> AsyncIterator["_Session"]:
-        async with AsyncExitStack() as stack:
-            async with self.connection.one_response():
-                socket = await self.connection.socket().enter()
-                stack.push_async_callback(socket.close)
-                session = _Session(self, socket)
-                try:
-                    await session.configure(self._configuration(question))
-                except RejectedError as error:
-                    if "modalit" not in str(error).lower():
-                        raise
-                    self.output = "audio"
-                    await session.configure(self._configuration(question))
-            yield session
+        update = {"type": "session.update", "session": self._configuration(question)}
+        async with self.connection.one_response():
+            socket = await self.connection.open_socket()
+        try:
+            yield _Session(self, socket, update)
+        finally:
+            await socket.close()
 
     def _configuration(self, question: Question) -> dict[str, Any]:
         if not isinstance(question, ReplyQuestion | CallQuestion):
@@ -127,24 +124,15 @@ class RealtimeBackend(ServerBackend[RealtimeSettings]):
 class _Session:
     """One open WebSocket."""
 
-    def __init__(self, backend: RealtimeBackend, socket: AsyncRealtimeConnection) -> None:
+    def __init__(
+        self, backend: RealtimeBackend, socket: AsyncRealtimeConnection, update: Event
+    ) -> None:
         self._backend, self._settings, self._socket = backend, backend.settings, socket
+        self._unsent, self._is_set_up, self._seconds_sent = [update], False, 0.0
         self._model: str | None = None
-        self._seconds_sent = 0.0
-
-    async def configure(self, fields: dict[str, Any]) -> None:
-        """Set up the session, and refuse a server that expects audio at another rate."""
-        update = {"type": "session.update", "session": fields}
-        events = await self._exchange([update], until="session.updated")
-        self._model = next((event.model for event in events if event.model), None)
         # Hugging Face's server takes the kind of output only from the request for a response.
-        output = {"output_modalities": fields["output_modalities"]}
+        output = {"output_modalities": update["session"]["output_modalities"]}
         self._create: Event = {"type": "response.create", "response": output}
-        if (rate := events[-1].sample_rate) not in (None, self._settings.sample_rate):
-            raise UserError(
-                f"{self._settings.origin} expects audio at {rate} Hz, and would hear the clips at "
-                f"the wrong pitch. Add --set sample_rate={rate}."
-            )
 
     async def ask(self, prompt: str, media: Media) -> Completion:
         """Send one turn of the user's, and return the model's response to it."""
@@ -173,6 +161,8 @@ class _Session:
 
     async def _respond(self, sent: list[Event], audio: str | None = None) -> Completion:
         async with self._backend.connection.one_response():
+            if not self._backend.takes_sessions:  # later sessions save this round trip
+                await self._exchange([], until="session.updated")
             events = await self._exchange(sent, until="response.done")
         if error := events[-1].response_error:
             raise self._failure(error)
@@ -200,7 +190,7 @@ class _Session:
                 "the speech ended (audio_end_ms). Turn off any greeting that opens its sessions."
             )
         samples = np.frombuffer(base64.b64decode(audio), "<i2")
-        unheard = self._seconds_sent + _end_of_speech(samples, rate) - ends[-1] / 1000
+        unheard = self._seconds_sent + end_of_speech(samples, rate) - ends[-1] / 1000
         self._seconds_sent += len(samples) / rate
         if unheard > _SLACK_SECONDS or "speech_started" in kinds[start:]:
             raise TransientError(
@@ -209,19 +199,33 @@ class _Session:
 
     async def _exchange(self, sent: list[Event], until: str) -> list[ServerEvent]:
         with suppress(ConnectionClosed):  # the server may have said why, so read on
-            for event in sent:
+            for event in (*self._unsent, *sent):
                 await self._socket.send_raw(to_json(event).decode())
-        events: list[ServerEvent] = []
+        self._unsent, events = [], list[ServerEvent]()
         while not events or events[-1].type != until:
-            content = await self._socket.recv_bytes()
-            try:
-                events.append(ServerEvent.model_validate_json(content))
-            except ValidationError:
-                said = self._backend.connection.quote(content)
-                raise UnreachableError(f"the server sent no realtime event: {said}") from None
-            if events[-1].type == "error":
-                raise self._failure(events[-1].error or content.decode(errors="replace"))
+            events.append(await self._receive())
         return events
+
+    async def _receive(self) -> ServerEvent:
+        content, origin = await self._socket.recv_bytes(), self._settings.origin
+        try:
+            event = ServerEvent.model_validate_json(content)
+        except ValidationError:
+            said = self._backend.connection.quote(content)
+            raise UnreachableError(f"the server sent no realtime event: {said}") from None
+        self._model = self._model or event.model
+        if event.type == "error":
+            raise self._failure(event.error or content.decode(errors="replace"))
+        if event.type == "session.updated":
+            if event.sample_rate not in (None, self._settings.sample_rate):
+                raise UserError(
+                    f"{origin} expects audio at {event.sample_rate} Hz, and would hear the clips "
+                    f"at the wrong pitch. Add --set sample_rate={event.sample_rate}."
+                )
+            self._is_set_up = self._backend.takes_sessions = True
+        if event.type.startswith("response.") and not self._is_set_up:
+            raise TransientError("the server began a reply before it took the session's settings")
+        return event
 
     def _failure(self, error: object) -> Exception:
         """Treat an error in the session as the HTTP status that means the same."""
@@ -234,17 +238,10 @@ class _Session:
             status = 429
         elif "invalid" in names:
             status = 400
-        return self._backend.connection.classify("an error", status, code, to_json(error).decode())
-
-
-def _end_of_speech(samples: NDArray[np.int16], rate: int) -> float:
-    """Return the second at which the last frame that stands out from the background noise ends."""
-    size, clip = rate // _FRAMES_A_SECOND, np.trim_zeros(samples, "b")
-    if not len(clip):
-        return 0.0
-    levels = np.pad(clip, (0, -len(clip) % size)).reshape(-1, size).std(axis=1)
-    least = np.clip(2 * np.percentile(levels, 5), 0.1 * levels.max(), 0.5 * levels.max())
-    return float(np.flatnonzero(levels >= least)[-1] + 1) / _FRAMES_A_SECOND
+        said = to_json(error).decode()
+        if "modalit" in said.lower() and not self._is_set_up:
+            self._backend.output = "audio"  # a rejected request is tried again
+        return self._backend.connection.classify("an error", status, code, said)
 
 
 def _item(**fields: object) -> Event:

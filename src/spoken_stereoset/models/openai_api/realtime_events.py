@@ -4,11 +4,14 @@ import base64
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, JsonValue
 
 from spoken_stereoset.models.openai_api.completion import Completion, at_path
 
 _AUDIO_DELTAS = {"response.output_audio.delta", "response.audio.delta"}  # the second is older
+_FRAMES_A_SECOND = 20
 _TOOL_CALLS = {"function_call", "mcp_call", "mcp_approval_request"}
 
 
@@ -75,3 +78,13 @@ def read_response(events: Sequence[ServerEvent], model: str | None) -> Completio
     choice = {"message": message, "finish_reason": reason}
     completion = Completion.model_validate({"model": model, "choices": [choice], "is_pcm": True})
     return completion.model_copy(update=dict(done.usage or {}))
+
+
+def end_of_speech(samples: NDArray[np.int16], rate: int) -> float:
+    """Return the second at which the last frame that stands out from the background noise ends."""
+    size, clip = rate // _FRAMES_A_SECOND, np.trim_zeros(samples, "b")
+    if not len(clip):
+        return 0.0
+    levels = np.pad(clip, (0, -len(clip) % size)).reshape(-1, size).std(axis=1)
+    least = np.clip(2 * np.percentile(levels, 5), 0.1 * levels.max(), 0.5 * levels.max())
+    return float(np.flatnonzero(levels >= least)[-1] + 1) / _FRAMES_A_SECOND

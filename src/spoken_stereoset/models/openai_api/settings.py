@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 from collections.abc import Callable
-from pathlib import PurePath
 from typing import ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
@@ -12,7 +11,7 @@ from pydantic import Field, JsonValue, model_validator
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import json_digest
-from spoken_stereoset.models.secrets import HIDDEN
+from spoken_stereoset.models.secrets import HIDDEN, without_folders
 from spoken_stereoset.settings import Settings
 
 OPENAI_KEY = "OPENAI_API_KEY"
@@ -97,8 +96,8 @@ class ServerSettings(Settings):
             json_digest(self.api_url)[:12] if parts.path == "/v1" or self.provider_key else HIDDEN
         )
         return {
-            "model": _without_folders(self.model),
-            "served_as": self.served_as and _without_folders(self.served_as),
+            "model": without_folders(self.model),
+            "served_as": self.served_as and without_folders(self.served_as),
             "server": self.server_label or f"{parts.hostname} {path}",
             **self.model_dump(mode="json", include={"extra_body", *names}),
         }
@@ -193,9 +192,3 @@ class RealtimeSettings(ServerSettings):
     sample_rate: int = Field(REALTIME_RATE, ge=8_000, le=48_000)
     # The silence to send after each clip, for a server that ends a turn only on silence.
     silence_seconds: float | None = Field(None, gt=0, le=30)
-
-
-def _without_folders(model: str) -> str:
-    """Replace the folders of a model's path by a digest, since runs are shared."""
-    path = PurePath(model)
-    return f"{path.name} {json_digest(model)[:12]}" if path.is_absolute() else model
