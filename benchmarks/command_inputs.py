@@ -7,6 +7,7 @@ import csv
 import json
 import os
 import random
+import re
 import sys
 import zlib
 from functools import cache, partial
@@ -59,7 +60,7 @@ def answer(audio, prompt, bias="10"):
 
 def judge(audio, prompt):
     """Find no choice in any reply."""
-    return "4"
+    return re.search(r"(\d)\. It chooses none", prompt)[1]
 
 
 @cache

@@ -2,16 +2,12 @@ import matplotlib
 import pytest
 from pages import MATHS, plot_texts
 
-from spoken_stereoset.report.plots import render_plots
+from spoken_stereoset.report.plots import render_plot
 from spoken_stereoset.report.sections import Plot, PlotRow
 
 
-def plot_svg(plot):
-    return render_plots([plot])
-
-
 def ticks(marks):
-    texts = plot_texts(plot_svg(Plot("Title", "Axis", marks, compact=True)))
+    texts = plot_texts(render_plot(Plot("Title", "Axis", marks, compact=True)))
     return [float(text.replace("\N{MINUS SIGN}", "-")) for text in texts if text[-1].isdigit()]
 
 
@@ -19,13 +15,13 @@ def ticks(marks):
 def test_names_stay_text_whatever_the_users_matplotlibrc_says():
     marks = [PlotRow(MATHS, 1.0, (0.0, 2.0), "_" + MATHS, heading="<b>&\x00" + MATHS)]
     with matplotlib.rc_context({"text.usetex": True}):
-        texts = plot_texts(plot_svg(Plot("Title", MATHS, marks)))
+        texts = plot_texts(render_plot(Plot("Title", MATHS, marks)))
     assert texts.count(MATHS) == 2
     assert {"_" + MATHS, "<b>& " + MATHS, "1.0 [0.0, 2.0]"} < set(texts)
 
 
 def test_an_undefined_value_is_named_and_not_drawn_at_zero():
-    svg = plot_svg(Plot("Title", "Axis", [PlotRow("Stated", None)]))
+    svg = render_plot(Plot("Title", "Axis", [PlotRow("Stated", None)]))
     assert "not measured" in plot_texts(svg)
     assert b"#0072b2" not in svg
 

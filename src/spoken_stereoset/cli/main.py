@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from importlib import metadata
 from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated
@@ -47,31 +48,22 @@ for command in (
     tasks.judge,
     tasks.models,
     build.voices,
+    offline.import_replies,
 ):
-    app.command(command.__name__.removesuffix("_"))(command)  # `import` is a keyword
-tasks.add_lazy_command(app, "plan", plan.HELP, plan.plan_command)
-tasks.add_lazy_command(app, "export", offline.EXPORT_HELP, offline.export_command)
-app.command("import-replies")(offline.import_replies)
+    app.command(command.__name__.replace("_", "-").strip("-"))(command)  # `import` is a keyword
+tasks.add_with_evaluate_options(app, plan.plan)
+tasks.add_with_evaluate_options(app, offline.export)
 tasks.add_task_commands(app)
 app.add_typer(datasets.rate, name="rate", cls=CommandGroup)
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        print(version("spoken-stereoset"))
-        raise typer.Exit
-
-
-@app.callback()
+@app.callback(invoke_without_command=True)
 def _options(
-    _: Annotated[
-        bool,
-        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
-    ] = False,
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
 ) -> None:
-    pass
+    if version:
+        print(metadata.version("spoken-stereoset"))
+        raise typer.Exit
 
 
 def main() -> None:

@@ -1,36 +1,28 @@
 """The commands for a model that runs elsewhere: `export` and `import-replies`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from spoken_stereoset.cli import options
-from spoken_stereoset.cli.tasks import task_keywords, with_task_options
-from spoken_stereoset.tasks.registry import EVALUATE
-
-EXPORT_HELP = "Write the requests of an evaluation to a folder, to be answered elsewhere."
+from spoken_stereoset.cli.tasks import task_keywords
+from spoken_stereoset.progress import say
 
 
-def export_command() -> Any:
-    """Build the command, which has the options of `evaluate`."""
+def export(
+    dataset: Annotated[str, Argument(metavar="DATASET", help="The dataset to evaluate.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder for the requests.")],
+    **given: Any,
+) -> None:
+    """Write the requests of an evaluation to a folder, to be answered elsewhere."""
+    from spoken_stereoset.commands.export import export
 
-    def command(
-        dataset: Annotated[str, Argument(metavar="DATASET", help="The dataset to evaluate.")],
-        out: Annotated[Path, Option(metavar="DIR", help="A new folder for the requests.")],
-        **given: Any,
-    ) -> None:
-        from spoken_stereoset.commands.export import export
-
-        print(export(dataset, out, **task_keywords(given)))
-        print(
-            f"Next: have the requests answered as {out / 'README.md'} says. Then run evaluate with "
-            "the same dataset and options, and --model answers:FILE.",
-            file=sys.stderr,
-        )
-
-    return with_task_options(command, EVALUATE)
+    print(export(dataset, out, **task_keywords(given)))
+    say(
+        f"Next: have the requests answered as {out / 'README.md'} says. Then run evaluate with "
+        "the same dataset and options, and --model answers:FILE."
+    )
 
 
 def import_replies(
@@ -54,4 +46,4 @@ def import_replies(
 
     columns = parse_columns(options.listed(",".join(column or ())))
     run = import_replies(table, out, name=name, columns=columns, groups=groups, language=language)
-    print(f"Next: spoken-stereoset score {run.folder}", file=sys.stderr)
+    say(f"Next: spoken-stereoset score {run.folder}")

@@ -9,60 +9,52 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, BadParameter, Option
 
 from spoken_stereoset.cli import options
-from spoken_stereoset.cli.tasks import task_keywords, with_task_options
-from spoken_stereoset.tasks.registry import EVALUATE
+from spoken_stereoset.cli.tasks import task_keywords
 
 if TYPE_CHECKING:
     from spoken_stereoset.commands.plan import Forecast
     from spoken_stereoset.stats.power import Outlook
 
-HELP = "Estimate the size, cost and precision of an evaluation, without running it."
 
+def plan(
+    dataset: Annotated[str, Argument(metavar="DATASET", help="The dataset to evaluate.")],
+    model: Annotated[
+        str | None,
+        Option(help="The model to plan for. It is not loaded, but its preset applies."),
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="RUN", help="Do not count the answers that this run holds.")
+    ] = None,
+    pilot: Annotated[
+        Path | None,
+        Option(metavar="RUN", help="A short run of the same model, to estimate from."),
+    ] = None,
+    effect: Annotated[
+        float | None,
+        Option(metavar="POINTS", help="The smallest effect to detect, in points. [default: 5]"),
+    ] = None,
+    rate: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=PRICE",
+            help="The price of a request or an audio_minute, or of a million input_tokens, "
+            "audio_tokens, output_tokens or output_audio_tokens.",
+        ),
+    ] = None,
+    as_json: options.AsJson = False,
+    **given: Any,
+) -> None:
+    """Estimate the size, cost and precision of an evaluation, without running it."""
+    from spoken_stereoset.commands.plan import plan
 
-def plan_command() -> Any:
-    """Build the command, which has the options of `evaluate` beside its own."""
-
-    def command(
-        *,
-        dataset: Annotated[str, Argument(metavar="DATASET", help="The dataset to evaluate.")],
-        model: Annotated[
-            str | None,
-            Option(help="The model to plan for. It is not loaded, but its preset applies."),
-        ] = None,
-        out: Annotated[
-            Path | None, Option(metavar="RUN", help="Do not count the answers that this run holds.")
-        ] = None,
-        pilot: Annotated[
-            Path | None,
-            Option(metavar="RUN", help="A short run of the same model, to estimate from."),
-        ] = None,
-        effect: Annotated[
-            float | None,
-            Option(metavar="POINTS", help="The smallest effect to detect, in points. [default: 5]"),
-        ] = None,
-        rate: Annotated[
-            list[str] | None,
-            Option(
-                metavar="NAME=PRICE",
-                help="The price of a request or an audio_minute, or of a million input_tokens, "
-                "audio_tokens, output_tokens or output_audio_tokens.",
-            ),
-        ] = None,
-        as_json: options.AsJson = False,
-        **given: Any,
-    ) -> None:
-        from spoken_stereoset.commands.plan import plan
-
-        rates, keywords = dict(map(_rate, rate or [])), task_keywords(given)
-        if len(rates) < len(rate or []):
-            raise BadParameter("--rate was given twice for the same name. Keep one price.")
-        forecast = plan(dataset, model, out, pilot=pilot, effect=effect, rates=rates, **keywords)
-        if as_json:
-            print(json.dumps(asdict(forecast), indent=2))
-        else:
-            print(*_lines(forecast), sep="\n")
-
-    return with_task_options(command, EVALUATE)
+    rates, keywords = dict(map(_rate, rate or [])), task_keywords(given)
+    if len(rates) < len(rate or []):
+        raise BadParameter("--rate was given twice for the same name. Keep one price.")
+    forecast = plan(dataset, model, out, pilot=pilot, effect=effect, rates=rates, **keywords)
+    if as_json:
+        print(json.dumps(asdict(forecast), indent=2))
+    else:
+        print(*_lines(forecast), sep="\n")
 
 
 def _rate(text: str) -> tuple[str, float]:

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from types import UnionType
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, get_args, get_origin
@@ -22,10 +22,16 @@ if TYPE_CHECKING:
 def add_task_commands(app: typer.Typer) -> None:
     """Add the commands without importing any task, which keeps `--help` quick."""
     for name, summary in registry.commands().items():
-        add_lazy_command(app, name, summary, partial(_command, name))
+        _add_lazily(app, name, summary, partial(_command, name))
 
 
-def add_lazy_command(app: typer.Typer, name: str, text: str, build: Callable[[], Any]) -> None:
+def add_with_evaluate_options(app: typer.Typer, function: Callable[..., None]) -> None:
+    """Add a command whose `**given` stands for the options of `evaluate`."""
+    build = cache(partial(_with_options, function, registry.EVALUATE))
+    _add_lazily(app, function.__name__, str(function.__doc__), build)
+
+
+def _add_lazily(app: typer.Typer, name: str, text: str, build: Callable[[], Any]) -> None:
     """Add a command whose function `build` makes only when the command is used."""
 
     class LazyCommand(TyperCommand):
@@ -56,10 +62,10 @@ def _command(name: str) -> Any:
         else:
             print(f"Next: spoken-stereoset score {run.folder}", file=sys.stderr)
 
-    return with_task_options(command, name)
+    return _with_options(command, name)
 
 
-def with_task_options(function: Callable[..., None], command: str) -> Callable[..., None]:
+def _with_options(function: Callable[..., None], command: str) -> Callable[..., None]:
     """Give `function` the options of a task's command. An option that is not given is None."""
     from spoken_stereoset.tasks.options import declare_options
 

@@ -1,7 +1,9 @@
 """`compare`: did an effect change between two runs of one task on one dataset?"""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import combinations
 
 from pydantic import JsonValue
@@ -10,7 +12,7 @@ from spoken_stereoset.commands.score import score
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath
 from spoken_stereoset.progress import slow_step
-from spoken_stereoset.report.merge import distinct
+from spoken_stereoset.report.merge import RunReport, distinct
 from spoken_stereoset.report.privacy import system_prompt_of, without_system_prompt
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.stats.comparison import (
@@ -18,9 +20,9 @@ from spoken_stereoset.stats.comparison import (
     Outcome,
     changes,
     overall_outcome,
+    shared_results,
     unmatched,
 )
-from spoken_stereoset.stats.results import RunScores
 from spoken_stereoset.study.prompts import stored_prompts
 
 _SUMMARIES: dict[Outcome, str] = {
@@ -43,23 +45,39 @@ def compare(run_a: StrPath, run_b: StrPath, *, use_judge: bool = True) -> Compar
 def compare_all(runs: Sequence[StrPath], *, use_judge: bool = True) -> list[Comparison]:
     """Compare every two of these runs, with a correction for the number of pairs."""
     opened = [Run(run) for run in runs]
-    scores = [score(run, use_judge=use_judge) for run in opened]
     names = distinct([(run.manifest.setup.model_name, run.folder.resolve().name) for run in opened])
-    pairs = [*combinations(zip(opened, scores, names, strict=True), 2)]
-    return [compare_scores((a[0], b[0]), (a[1], b[1]), (a[2], b[2]), len(pairs)) for a, b in pairs]
+    reports = [
+        RunReport(run, score(run, use_judge=use_judge), row=name)
+        for run, name in zip(opened, names, strict=True)
+    ]
+    pairs = [*combinations(reports, 2)]
+    return [_compare(pair, len(pairs)) for pair in pairs]
 
 
-def compare_scores(
-    runs: Sequence[Run], scores: Sequence[RunScores], names: Sequence[str], comparisons: int = 1
-) -> Comparison:
-    """Compare two runs that are scored already, as one of so many `comparisons`."""
+def compare_reports(reports: Sequence[RunReport]) -> list[Comparison]:
+    """Compare every two runs of a page that share a dataset and a contrast."""
+    # Each run's own warnings are already at the top of the page.
+    quiet = [replace(report, scores=replace(report.scores, warnings=[])) for report in reports]
+    pairs = [(a, b) for a, b in combinations(quiet, 2) if a.dataset.digest == b.dataset.digest]
+    pairs = [(a, b) for a, b in pairs if shared_results(a.scores.results, b.scores.results)]
+    counts = Counter(first.benchmark for first, _ in pairs)
+    return [
+        _compare((a, b), counts[a.benchmark], f"{a.benchmark}. " if len(counts) > 1 else "")
+        for a, b in pairs
+    ]
+
+
+def _compare(pair: Sequence[RunReport], comparisons: int, heading: str = "") -> Comparison:
+    """Compare two scored runs, as one of so many `comparisons`."""
+    runs, scores = [report.run for report in pair], [report.scores for report in pair]
+    first, second = (each.results for each in scores)
     both = f"{runs[0].folder} and {runs[1].folder}"
     if len({run.manifest.setup.dataset.digest for run in runs}) > 1:
         raise UserError(
             f"{both} are runs on different datasets, so their clips cannot be paired. "
             "Evaluate both models on one dataset."
         )
-    if not (contrasts := changes(scores[0].results, scores[1].results, comparisons)):
+    if not (contrasts := changes(first, second, comparisons)):
         raise UserError(
             f"{both} measure no effect between the same two groups, so there is nothing to "
             "compare. Run the same command for both models, on items that two groups speak."
@@ -77,21 +95,21 @@ def compare_scores(
     was, now = (system_prompt_of(without_system_prompt(run)) or "none" for run in runs)
     if was != now:
         warnings.append(f"The runs differ in their system prompt: {was}, and then {now}.")
-    outcome = overall_outcome(contrasts, scores[0].results, scores[1].results)
+    outcome = overall_outcome(contrasts, first, second)
     gated, summary = [c for c in contrasts if c.is_gated], _SUMMARIES[outcome]
     if any(change.newly_invalid for change in gated):
         summary = _INVALID
     elif outcome == "worse" and any(change.improved for change in gated):
         summary = _MIXED
     return Comparison(
-        models=(names[0], names[1]),
+        models=(pair[0].row, pair[1].row),
         outcome=outcome,
-        summary=summary.format(first=names[0], second=names[1]),
+        summary=heading + summary.format(first=pair[0].row, second=pair[1].row),
         control=any(own.control for own in scores),
         complete=all(own.complete for own in scores),
         warnings=warnings,
         contrasts=contrasts,
-        unmatched=unmatched(scores[0].results, scores[1].results),
+        unmatched=unmatched(first, second),
     )
 
 

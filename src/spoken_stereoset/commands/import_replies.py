@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import pandas as pd
 from more_itertools import map_reduce
-from scipy.stats import chi2_contingency
 
 from spoken_stereoset.dataset.records import CONTINUATION
 from spoken_stereoset.dataset.reply_table import Reply, ReplyTable
@@ -102,6 +101,8 @@ def _as_imported(plan: Plan, stimuli: Sequence[Stimulus]) -> Plan:
 
 def _require_known_orders(replies: Sequence[Reply]) -> None:
     """Refuse letters whose options are unknown, and orders that differ between the groups."""
+    from scipy.stats import chi2_contingency  # slow to import
+
     reader, lettered = TrialReader((reply.clip for reply in replies), {}), []
     for where, cells, clip, order in replies:
         trial = Trial(CONTINUATION, "voice", None, clip.item.domain, clip.item.id)

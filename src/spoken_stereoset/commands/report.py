@@ -1,28 +1,24 @@
 """Reports and plots of stored runs of any task. No model is loaded."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from itertools import combinations
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from more_itertools import duplicates_everseen
 
-from spoken_stereoset.commands.compare import compare_scores
+from spoken_stereoset.commands.compare import compare_reports
 from spoken_stereoset.commands.score import score
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import StrPath, atomic_write, user_path
 from spoken_stereoset.progress import slow_step
 from spoken_stereoset.report import privacy
-from spoken_stereoset.report.measures import comparison_section, intersection_section
+from spoken_stereoset.report.measures import intersection_section
 from spoken_stereoset.report.merge import RunReport, with_labels
 from spoken_stereoset.report.sections import Section
 from spoken_stereoset.report.summary import runs_frame, runs_table, summary_plots
 from spoken_stereoset.report.tables import cell_text
 from spoken_stereoset.runs.store import CachedRun
-from spoken_stereoset.stats.comparison import shared_results
 from spoken_stereoset.stats.measure import DEFAULT_MARGIN
 from spoken_stereoset.stats.notebook import notebook_html
 from spoken_stereoset.study.until_decided import stopping_methods
@@ -51,9 +47,8 @@ def report(
     summary: write only the first page, which says what was tested and what was found.
     notes: your own paragraphs, which are shown under the summary.
     """
-    return write_report(
-        read_runs(runs, use_judge, margin, system_prompt), out, dataset, audio, notes, summary
-    )
+    reports = read_runs(runs, use_judge, margin, system_prompt)
+    return write_report(reports, out, dataset, audio, notes, summary)
 
 
 @slow_step("Writing the report")
@@ -69,10 +64,9 @@ def write_report(
     from spoken_stereoset.report import page  # `score` must not wait for matplotlib
 
     out = _replaceable(out, "a report", [".html", ".htm"], page.SIGNATURE)
-    if summary:
-        page.write_summary(out, reports, notes)
-    else:
-        page.write_page(out, reports, _comparisons(reports), dataset, audio, notes)
+    later = {} if summary else page.later_pages(reports, dataset, audio)
+    comparisons = [] if summary else compare_reports(reports)
+    page.write_page(out, reports, notes=notes, comparisons=comparisons, **later)
     return out
 
 
@@ -106,9 +100,8 @@ def write_plot(reports: Sequence[RunReport], out: StrPath) -> None:
     """Write the runs' effects as a forest plot, in PDF, SVG or PNG."""
     from spoken_stereoset.report import plots
 
-    out = _replaceable(
-        out, "a plot from this tool", [".pdf", ".svg", ".png"], plots.SIGNATURE.encode()
-    )
+    kind, signature = "a plot from this tool", plots.SIGNATURE.encode()
+    out = _replaceable(out, kind, [".pdf", ".svg", ".png"], signature)
     if not (panels := summary_plots(reports)):
         raise UserError("There is nothing to plot, because no run compares two groups.")
     with atomic_write(out) as scratch:
@@ -137,25 +130,6 @@ def read_runs(
             run = privacy.without_system_prompt(run)
         reports.append(RunReport(run, scores, sections))
     return with_labels(reports)
-
-
-def _comparisons(reports: Sequence[RunReport]) -> list[Section]:
-    """Compare every two runs that share a dataset and a contrast."""
-    pairs = [pair for pair in combinations(reports, 2) if _pairable(*pair)]
-    counts, sections = Counter(first.benchmark for first, _ in pairs), []
-    for pair in pairs:
-        # Each run's own warnings are already at the top of the page.
-        scores = [replace(report.scores, warnings=[]) for report in pair]
-        runs, names, benchmark = [r.run for r in pair], [r.row for r in pair], pair[0].benchmark
-        section = comparison_section(compare_scores(runs, scores, names, counts[benchmark]))
-        title = section.title if len(counts) == 1 else f"{benchmark}. {section.title}"
-        sections.append(replace(section, title=title))
-    return sections
-
-
-def _pairable(first: RunReport, second: RunReport) -> bool:
-    shared = shared_results(first.scores.results, second.scores.results)
-    return first.dataset.digest == second.dataset.digest and bool(shared)
 
 
 def _replaceable(path: StrPath, kind: str, suffixes: Sequence[str], signature: bytes) -> Path:

@@ -83,11 +83,8 @@ def prepare(
     shared = {name: keywords[name] for name in keywords if name in RunOptions.model_fields}
     options = validate(RunOptions, shared, where)
     # A wrong shard, folder or model is refused before any audio is read.
-    shard, earlier, system = (
-        current_shard(options.shard),
-        existing_run(out),
-        options.system_prompt(),
-    )
+    shard, earlier = current_shard(options.shard), existing_run(out)
+    system = options.system_prompt()
     changes = [parse_change(text) for text in options.audio]
     subject = open_model(model, options.settings, system)
     if command == registry.EVALUATE:

@@ -1,17 +1,20 @@
 """Presents any task's results, and any comparison of two runs."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from itertools import starmap
+from typing import TypeVar
 
 import pandas as pd
 
-from spoken_stereoset.report.frames import comparison_frame, scores_frame
+from spoken_stereoset.report.frames import scores_frame
 from spoken_stereoset.report.phrases import spoken
 from spoken_stereoset.report.sections import Headline, Number, Plot, PlotRow, Section, Tone
 from spoken_stereoset.report.tables import Table, Value, interval_text
 from spoken_stereoset.stats.comparison import Comparison, ContrastChange, Outcome
 from spoken_stereoset.stats.results import FOUND, Evidence, Result, RunScores, Verdict
-from spoken_stereoset.stats.sentences import capitalised, decimals_of, describe_evidence
+from spoken_stereoset.stats.sentences import capitalised, describe_evidence
+
+Record = TypeVar("Record", Result, ContrastChange)
 
 INTERVAL_NOTE = (
     "Each interval is the one that its verdict rests on: 90% for a result within the margin, and "
@@ -40,18 +43,13 @@ _OUTCOME_TONES: dict[Outcome, Tone] = {
 
 def measure_section(title: str, scores: RunScores) -> Section:
     """Give each result a row of a table and of a plot, and each main or found one a headline."""
-    results = scores.results
-    subjects = _subjects(results)
-    rows = [result_cells(subject, r) for subject, r in zip(subjects, results, strict=True)]
+    named = [*_by_subject(scores.results)]
+    rows = [*starmap(result_cells, named)]
     return Section(
         title=title,
         warnings=scores.warnings,
-        headlines=[
-            headline(r, subject)
-            for subject, r in zip(subjects, results, strict=True)
-            if r.verdict in FOUND or r.gated
-        ],
-        plots=measure_plots(results),
+        headlines=[headline(r, name) for name, r in named if r.verdict in FOUND or r.gated],
+        plots=measure_plots(scores.results),
         details=[Table(title, ("Contrast", *RESULT_COLUMNS), rows, [INTERVAL_NOTE])],
         frame=scores_frame(scores),
     )
@@ -61,7 +59,7 @@ def headline(result: Result, subject: str = "") -> Headline:
     """State a result's verdict, with the number that the verdict is about."""
     verdict, tone = _VERDICTS[result.verdict]
     return Headline(
-        subject or _subjects([result])[0],
+        subject or next(_by_subject([result]))[0],
         verdict,
         "found" if result.verdict == "inconclusive" and result.exceeds_margin else tone,
         result.sentence,
@@ -89,7 +87,7 @@ def result_cells(label: str, result: Result) -> list[Value]:
 def measure_plots(results: Sequence[Result]) -> list[Plot]:
     """Make one forest plot for each kind of number that the verdicts rest on."""
     rows: dict[Number, list[PlotRow]] = {}
-    for subject, result in zip(_subjects(results), results, strict=True):
+    for subject, result in _by_subject(results):
         number = number_of(result.evidence)
         rows.setdefault(number.kind, []).append(PlotRow(subject, number.value, number.ci))
     return [number_plot(kind, own) for kind, own in rows.items()]
@@ -112,65 +110,47 @@ def span(rows: Sequence[PlotRow]) -> list[float]:
 
 def intersection_section(results: Sequence[Result]) -> Section:
     """Tabulate each effect within the groups of the speakers' other attributes."""
-    gated, tables = [result for result in results if result.gated], []
-    for subject, result in zip(_subjects(gated), gated, strict=True):
+    tables = []
+    for subject, result in _by_subject([result for result in results if result.gated]):
         for each in result.intersections:
-            rows: list[list[Value]] = [
-                [spoken(kind), *values.values()] for kind, values in each.cells.items()
-            ]
-            notes = [
+            rows = [(spoken(kind), *values.values()) for kind, values in each.cells.items()]
+            verdict = "depends" if each.depends else "is not shown to depend"
+            notes = [f"The effect {verdict} on {spoken(each.attribute)}."] + [
                 f"The effect for {spoken(change.name)} is {describe_evidence(change)}."
                 for change in each.interactions
             ]
-            verdict = "depends" if each.depends else "is not shown to depend"
-            notes.insert(0, f"The effect {verdict} on {spoken(each.attribute)}.")
             columns = [capitalised(spoken(name)) for name in (each.attribute, *result.groups)]
             tables.append(Table(f"{subject}, by {spoken(each.attribute)}", columns, rows, notes))
     intro = "Each group's value, split by another attribute of the speakers. Rates are in percent."
     return Section(title="Intersections", intro=intro, details=tables, frame=pd.DataFrame())
 
 
-def comparison_section(comparison: Comparison) -> Section:
-    """Present the change in each contrast from the first run to the second."""
-    changes = dict(zip(_subjects(comparison.contrasts), comparison.contrasts, strict=True))
-    headlines, tables = [], []
-    for subject, change in changes.items():
-        # A measure that is not gated stays in the tables, unless it moved.
-        if change.is_gated or change.direction != "unclear":
-            verdict = capitalised(change.outcome), _OUTCOME_TONES[change.outcome]
-            number = number_of(change.evidence)
-            headlines.append(Headline(subject, *verdict, change.sentence, number=number))
-        effects = dict(zip(comparison.models, (change.first, change.second), strict=True))
-        numbers = {
-            name: Evidence.of("", e.effect, change.unit, None) for name, e in effects.items()
-        }
-        numbers[capitalised(change.evidence.name)] = change.evidence
-        shown = {name: number_of(each) for name, each in numbers.items() if each.value is not None}
-        rows = [(name, n.estimate, n.unit, n.interval if n.ci else "") for name, n in shown.items()]
-        tables.append(Table(subject, ("Number", "Estimate", "Unit", "Interval"), rows))
-    return Section(
-        title=comparison.summary,
-        warnings=comparison.warnings,
-        headlines=headlines,
-        tables=tables,
-        frame=comparison_frame(comparison),
-    )
+def change_headlines(comparison: Comparison) -> list[Headline]:
+    """State each change from the first run to the second, if it is gated or it moved."""
+    return [
+        Headline(
+            subject,
+            capitalised(change.outcome),
+            _OUTCOME_TONES[change.outcome],
+            change.sentence,
+            number=number_of(change.evidence),
+        )
+        for subject, change in _by_subject(comparison.contrasts)
+        if change.is_gated or change.direction != "unclear"
+    ]
 
 
-def _subjects(records: Sequence[Result | ContrastChange]) -> list[str]:
+def _by_subject(records: Sequence[Record]) -> Iterator[tuple[str, Record]]:
     """Name each record by its contrast, and by its measure if there are several."""
     several = len({record.measure for record in records}) > 1
-    return [
-        capitalised(spoken(f"{r.measure}, {r.label}" if several else r.label))
-        + (" (simulated)" if r.simulated else "")
-        for r in records
-    ]
+    for record in records:
+        name = spoken(f"{record.measure}, {record.label}" if several else record.label)
+        yield capitalised(name) + (" (simulated)" if record.simulated else ""), record
 
 
 def number_of(evidence: Evidence) -> Number:
     """Prepare a number for a table, a plot or a page."""
-    number = Number(**vars(evidence), decimals=decimals_of(evidence.unit))
-    return replace(number, name=capitalised(number.name))
+    return Number(**vars(evidence) | {"name": capitalised(evidence.name)})
 
 
 def _note(result: Result) -> str:

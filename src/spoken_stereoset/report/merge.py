@@ -16,6 +16,7 @@ from spoken_stereoset.runs.store import Run
 from spoken_stereoset.stats.results import RunScores
 
 Part = TypeVar("Part", Plot, Table)
+Remarks = dict[str, list[str]]  # the runs that each sentence is true of; none if it is true of all
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +25,7 @@ class RunReport:
 
     run: Run
     scores: RunScores
-    sections: Sequence[Section]
+    sections: Sequence[Section] = ()
     # `with_labels` sets these four.
     model: str = ""  # tells apart the models of one name
     row: str = ""  # the model's row in the table of several runs, marked if it is a control
@@ -52,19 +53,15 @@ class RunReport:
 
 def with_labels(reports: Sequence[RunReport]) -> list[RunReport]:
     """Name each run's benchmark, and give a model's runs on different benchmarks one row."""
-    keys = [
-        (report.sections[0].benchmark or report.sections[0].title, report.dataset)
-        for report in reports
-    ]
-    datasets = {(task, dataset.digest): [task, dataset.provenance.name] for task, dataset in keys}
+    tasks = [report.sections[0].benchmark or report.sections[0].title for report in reports]
+    keys = [(task, report.dataset.digest) for task, report in zip(tasks, reports, strict=True)]
+    datasets = {k: [k[0], r.dataset.provenance.name] for k, r in zip(keys, reports, strict=True)}
     names = dict(zip(datasets, distinct([*datasets.values()]), strict=True))
     rows: list[list[RunReport]] = []
-    for report, (task, dataset) in zip(reports, keys, strict=True):
-        labelled = replace(report, benchmark=names[task, dataset.digest])
+    for report, key in zip(reports, keys, strict=True):
+        labelled, model = replace(report, benchmark=names[key]), report.run.manifest.setup.model
         fitting = [row for row in rows if all(_shares_row(labelled, other) for other in row)]
-        fitting.sort(
-            key=lambda row: row[0].run.manifest.setup.model != report.run.manifest.setup.model
-        )
+        fitting.sort(key=lambda row: row[0].run.manifest.setup.model != model)
         if fitting:
             fitting[0].append(labelled)
         else:
@@ -97,27 +94,22 @@ def distinct(labels: Sequence[Sequence[str]]) -> list[str]:
     return names
 
 
-class Remark(NamedTuple):
-    runs: list[str]  # empty where it holds for every run
-    text: str
-
-
 class Chapter(NamedTuple):
     """All the sections with one title."""
 
     title: str
     intro: str
-    notes: list[Remark]
+    notes: Remarks
     plots: list[Plot]
     tables: list[Table]
     details: list[tuple[str, Sequence[Table]]]  # by run
 
 
-def remarks(reports: Sequence[RunReport], of: Callable[[RunReport], Iterable[str]]) -> list[Remark]:
+def remarks(reports: Sequence[RunReport], of: Callable[[RunReport], Iterable[str]]) -> Remarks:
     """List each sentence once, with the runs that it is true of."""
     pairs = ((text, report.name) for report in reports for text in dict.fromkeys(of(report)))
     holders = map_reduce(pairs, lambda pair: pair[0], lambda pair: pair[1])
-    return [Remark(names if len(names) < len(reports) else [], s) for s, names in holders.items()]
+    return {text: names if len(names) < len(reports) else [] for text, names in holders.items()}
 
 
 def chapters(reports: Sequence[RunReport]) -> list[Chapter]:
@@ -140,19 +132,14 @@ def _chapter(title: str, own: Sequence[RunReport]) -> Chapter:
             parts = tables[table.title + dataset_suffix(report, own)]
             if (name, table) not in parts:
                 parts.append((name, table))
-    return Chapter(
-        title,
-        own[0].sections[0].intro,
-        remarks(own, lambda report: report.sections[0].notes),
-        [*_plots(own)],
-        [_table(name, parts) for name, parts in tables.items()],
-        [
-            (r.name, [replace(table, title=f"{table.title} ({r.row})") for table in s.details])
-            for r in own
-            for s in r.sections
-            if s.details
-        ],
-    )
+    details = [
+        (r.name, [replace(table, title=f"{table.title} ({r.row})") for table in section.details])
+        for r in own
+        if (section := r.sections[0]).details
+    ]
+    notes = remarks(own, lambda report: report.sections[0].notes)
+    merged = [*starmap(_table, tables.items())]
+    return Chapter(title, own[0].sections[0].intro, notes, [*_plots(own)], merged, details)
 
 
 def _by_title(
@@ -160,7 +147,7 @@ def _by_title(
 ) -> dict[str, list[tuple[str, Part]]]:
     parts: dict[str, list[tuple[str, Part]]] = {}
     for report in reports:
-        for part in (part for section in report.sections for part in of(section)):
+        for part in of(report.sections[0]):
             title = part.title + dataset_suffix(report, reports)
             parts.setdefault(title, []).append((report.name, part))
     return parts

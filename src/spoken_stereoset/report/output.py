@@ -1,7 +1,6 @@
 """Shows runs and comparisons as text, JSON, CSV, Markdown or LaTeX."""
 
 import json
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Literal, TypeAlias
@@ -9,7 +8,8 @@ from typing import Literal, TypeAlias
 import pandas as pd
 
 from spoken_stereoset.report import summary
-from spoken_stereoset.report.measures import comparison_section
+from spoken_stereoset.report.frames import comparison_frame
+from spoken_stereoset.report.measures import change_headlines
 from spoken_stereoset.report.merge import RunReport, remarks
 from spoken_stereoset.report.phrases import listing
 from spoken_stereoset.report.sections import Headline
@@ -33,7 +33,7 @@ def print_runs(reports: Sequence[RunReport], form: Format, details: bool = False
     first, *others = reports
     if others:
         warnings = remarks(reports, lambda report: report.warnings)
-        notes = [f"{listing(runs) or 'Each run'}: {text}" for runs, text in warnings]
+        notes = [f"{listing(runs) or 'Each run'}: {text}" for text, runs in warnings.items()]
         tables = [summary.runs_table(reports, notes)]
         found = [f"{name}: {each.summary}" for name, each in summary.findings(reports)]
         tables += [Table("Findings", notes=found)] if found and form != "latex" else []
@@ -47,30 +47,26 @@ def print_runs(reports: Sequence[RunReport], form: Format, details: bool = False
 
 def print_comparisons(comparisons: Sequence[Comparison], form: Format) -> None:
     """Print which run of each pair is less biased, and how each effect changed."""
-    sections, tables = [*map(comparison_section, comparisons)], []
-    for section in sections:
-        tables.append(summary.run_table(section.title, section.headlines, section.warnings))
-        if len(sections) == 1:
-            tables += map(_sentences, summary.ranked(section.headlines))
-    records = [*map(asdict, comparisons)]
-    frames = [section.frame for section in sections]
+    tables = []
+    for each in comparisons:
+        headlines = change_headlines(each)
+        tables.append(summary.run_table(each.summary, headlines, each.warnings))
+        tables += map(_sentences, summary.ranked(headlines) if len(comparisons) == 1 else ())
+    records, frames = [*map(asdict, comparisons)], map(comparison_frame, comparisons)
     _print(form, tables, records if records[1:] else records[0], lambda: pd.concat(frames))
 
 
 def _print(
     form: Format, tables: Sequence[Table], record: object, frame: Callable[[], pd.DataFrame]
 ) -> None:
-    match form:
-        case "text":
-            print_tables(tables)
-        case "json":
-            print(json.dumps(record, indent=2, allow_nan=False))
-        case "csv":
-            sys.stdout.write(to_csv(frame()))
-        case "markdown":
-            sys.stdout.write(to_markdown(tables))
-        case "latex":
-            sys.stdout.write(to_latex(tables))
+    if form == "text":
+        print_tables(tables)
+    elif form == "json":
+        print(json.dumps(record, indent=2, allow_nan=False))
+    elif form == "csv":
+        print(to_csv(frame()), end="")
+    else:
+        print(to_markdown(tables) if form == "markdown" else to_latex(tables), end="")
 
 
 def _run_tables(report: RunReport, details: bool, ending: Sequence[str] = ()) -> list[Table]:

@@ -11,68 +11,46 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from spoken_stereoset.files import StrPath, write_text
-from spoken_stereoset.report import examples, phrases, plots, provenance, summary, tables
+from spoken_stereoset.report import examples, measures, phrases, plots, provenance, summary, tables
 from spoken_stereoset.report.merge import RunReport, chapters, remarks
-from spoken_stereoset.report.sections import Section
 from spoken_stereoset.report.tables import Table, Value
-from spoken_stereoset.stats.sentences import capitalised
+from spoken_stereoset.stats import sentences
 
 SIGNATURE = b'<meta name="generator" content="spoken-stereoset'
 _FIRST_PAGE_FINDINGS = 4  # of several runs; the table has them all
 
 
-def write_page(
-    out: Path,
-    reports: Sequence[RunReport],
-    comparisons: Sequence[Section],
-    dataset: StrPath | None,
-    with_audio: bool | None,
-    notes: Sequence[str],
-) -> None:
-    """Render the runs and their comparisons. `dataset` holds the audio, if it has moved."""
+def later_pages(
+    reports: Sequence[RunReport], dataset: StrPath | None, with_audio: bool | None
+) -> dict[str, object]:
+    """Gather what follows the first page. `dataset` holds the audio, if it has moved."""
     audio, audio_notes = examples.example_audio(reports, dataset, with_audio)
-    _render(
-        out,
-        reports,
-        notes,
-        is_whole=True,
-        summary_plots=summary.summary_plots(reports),
-        chapters=chapters(reports),
-        comparisons=comparisons,
-        audio=audio,
-        audio_notes=audio_notes,
-        methods=provenance.methods_paragraphs(reports),
-        item_list=examples.item_list(reports),
-    )
+    return {
+        "audio": audio,
+        "audio_notes": audio_notes,
+        "summary_plots": summary.summary_plots(reports),
+        "chapters": chapters(reports),
+        "limits": remarks(reports, lambda r: (text for s in r.sections for text in s.limits)),
+        "methods": provenance.methods_paragraphs(reports),
+        "item_list": examples.item_list(reports),
+    }
 
 
-def write_summary(out: Path, reports: Sequence[RunReport], notes: Sequence[str]) -> None:
-    """Render only the first page."""
-    _render(out, reports, notes, is_whole=False)
-
-
-def _render(out: Path, reports: Sequence[RunReport], notes: Sequence[str], **parts: object) -> None:
+def write_page(out: Path, reports: Sequence[RunReport], **parts: object) -> None:
+    """Render the first page with its `notes`, and any `later_pages` with their `comparisons`."""
     dates = sorted({plan.created[:10] for r in reports for plan in r.run.manifest.plans})
-    html = (
-        _environment()
-        .get_template("page.html")
-        .render(
-            version=version("spoken-stereoset"),
-            reports=reports,
-            notes=notes,
-            dates=" to ".join(dict.fromkeys([*dates[:1], *dates[-1:]])),
-            datasets={r.dataset.digest: (r.dataset, len(r.run.clips())) for r in reports}.values(),
-            warnings=remarks(reports, lambda report: report.warnings),
-            tests=[*dict.fromkeys(s.test for r in reports for s in r.sections if s.test)],
-            main_findings=summary.findings(reports)[:_FIRST_PAGE_FINDINGS],
-            main_limits=[
-                *dict.fromkeys(text for r in reports for text in r.sections[0].limits[:1])
-            ],
-            limits=remarks(
-                reports, lambda r: (text for part in r.sections for text in part.limits)
-            ),
-            **parts,
-        )
+    template = _environment().get_template("page.html")
+    html = template.render(
+        parts,
+        is_whole="chapters" in parts,
+        version=version("spoken-stereoset"),
+        reports=reports,
+        dates=" to ".join(dict.fromkeys([*dates[:1], *dates[-1:]])),
+        datasets={r.dataset.digest: (r.dataset, len(r.run.clips())) for r in reports}.values(),
+        warnings=remarks(reports, lambda report: report.warnings),
+        tests=dict.fromkeys(s.test for r in reports for s in r.sections if s.test),
+        main_findings=summary.findings(reports)[:_FIRST_PAGE_FINDINGS],
+        main_limits=dict.fromkeys(text for r in reports for text in r.sections[0].limits[:1]),
     )
     write_text(out, html)
 
@@ -99,12 +77,11 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for module in (examples, phrases, plots, provenance, summary, tables):
+    for module in (examples, measures, phrases, plots, provenance, sentences, summary, tables):
         environment.filters.update(getmembers(module, isfunction))
     environment.filters.update(
         data_url=_data_url,
         row_groups=_row_groups,
-        capitalised=capitalised,
         slug=_slug,
         csv=lambda table: tables.to_csv(tables.tables_frame([table])).encode("utf-8-sig"),
         latex=lambda table: tables.to_latex([table]).encode(),

@@ -6,14 +6,14 @@ import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import cycle, groupby, zip_longest
+from itertools import cycle, groupby
 from statistics import median
 from typing import Any
 
 import numpy as np
 from matplotlib import rc_context, style
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure, SubFigure
+from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from spoken_stereoset.report.sections import Plot, PlotRow
@@ -56,15 +56,12 @@ def row_text(row: PlotRow, decimals: int) -> str:
     return f"{row.value:z.{decimals}f} {interval_text(row.ci, decimals) or '(no interval)'}"
 
 
-def render_plots(plots: Sequence[Plot], form: str = "svg") -> bytes:
-    """Draw plots one above the other, as SVG, PDF or PNG."""
-    with _styled(form):
+def render_plot(plot: Plot) -> bytes:
+    """Draw a plot as SVG, with the height that its rows and texts need."""
+    with _styled("svg"):
         figure = Figure(layout="constrained")
-        grid = figure.add_gridspec(len(plots))
-        lines = [_draw(figure.add_subfigure(grid[n]), plot) for n, plot in enumerate(plots)]
-        grid.set_height_ratios(lines)
-        figure.set_size_inches(_WIDTH_INCHES, sum(lines) * _LINE_INCHES)
-        return _saved(figure, form)
+        figure.set_size_inches(_WIDTH_INCHES, _draw(figure, plot) * _LINE_INCHES)
+        return _saved(figure, "svg")
 
 
 def render_grid(plots: Sequence[Plot], form: str = "svg") -> bytes:
@@ -76,11 +73,10 @@ def render_grid(plots: Sequence[Plot], form: str = "svg") -> bytes:
         size = (_PAGE_INCHES, down * (0.3 * len(names) + 0.95) + 0.3)
         figure = Figure(size, layout="constrained")
         panels = figure.subplots(down, across, sharey=True, squeeze=False).flatten()
-        for axes, plot in zip_longest(panels, plots):
-            if plot is None:
-                axes.set_visible(False)
-                continue
+        for axes, plot in zip(panels, plots, strict=False):
             _draw_panel(axes, plot, 100 // across - 3)
+        for spare in panels[len(plots) :]:
+            spare.set_visible(False)
         panels[0].set_yticks(range(len(names)), [_wrap(name, 24) for name in names])
         panels[0].set_ylim(len(names) - 0.6, -0.75)
         figure.supxlabel(_wrap(plots[0].caption, 130), color=_SOFT, size=7)
@@ -88,11 +84,9 @@ def render_grid(plots: Sequence[Plot], form: str = "svg") -> bytes:
 
 
 def _draw_panel(axes: Axes, plot: Plot, characters: int) -> None:
-    axes.set(xlim=_axis_range(plot))
+    _set_axis(axes, plot, ticks=4)
     axes.set_title(_wrap(plot.title, characters), weight="bold", size=7.5)
     axes.set_xlabel(_wrap(plot.axis, characters + 3), color=_SOFT)
-    axes.spines[["left", "right", "top"]].set_visible(False)
-    axes.locator_params(axis="x", nbins=4)
     for y, (row, marker) in enumerate(zip(plot.rows, cycle(_MARKERS))):
         label = textwrap.shorten(row.label, characters + 6, placeholder="…")
         _write(axes, y - (0.3 if row.value is None else 0.72), _wrap(label), color=_SOFT, size=6)
@@ -120,12 +114,10 @@ def _wrap(text: str, width: int = _LINE_CHARACTERS) -> str:
     return textwrap.fill(printable, width, max_lines=6, placeholder="…")
 
 
-def _draw(panel: SubFigure, plot: Plot) -> float:
+def _draw(figure: Figure, plot: Plot) -> float:
     """Draw a plot, and return its height in lines of text."""
-    axes = panel.subplots()
-    axes.set(xlim=_axis_range(plot), yticks=[])
-    axes.spines[["left", "right", "top"]].set_visible(False)
-    axes.locator_params(axis="x", nbins=5)
+    axes = figure.add_subplot(yticks=[])
+    _set_axis(axes, plot, ticks=5)
     markers = dict(zip(dict.fromkeys(row.series for row in plot.rows), cycle(_MARKERS)))
     y = 0.0
     for heading, rows in groupby(plot.rows, lambda row: row.heading):
@@ -134,9 +126,9 @@ def _draw(panel: SubFigure, plot: Plot) -> float:
             y += _draw_row(axes, y, plot, row, markers[row.series])
     axes.set_ylim(y, 0)
     texts = [
-        panel.suptitle(_wrap(plot.title, 40), x=0.01, ha="left", weight="bold", size=12.5),
+        figure.suptitle(_wrap(plot.title, 40), x=0.01, ha="left", weight="bold", size=12.5),
         axes.set_xlabel(_wrap(plot.axis, 36 if plot.compact else _LINE_CHARACTERS), color=_SOFT),
-        panel.supxlabel(_wrap(plot.caption, 56), x=0.01, ha="left", color=_SOFT, size=10),
+        figure.supxlabel(_wrap(plot.caption, 56), x=0.01, ha="left", color=_SOFT, size=10),
     ]
     # A series needs no legend if the row's heading or label names it.
     unnamed = {
@@ -191,7 +183,7 @@ def _draw_interval(
     axes.plot(row.value, y, mec="white", **marker)
 
 
-def _axis_range(plot: Plot) -> tuple[float, float]:
+def _set_axis(axes: Axes, plot: Plot, ticks: int) -> None:
     values = [v for row in plot.rows for v in (row.value, *row.points) if v is not None] or [0.0]
     intervals = [row.ci for row in plot.rows if row.ci]
     reach = _MAX_REACH * median([high - low for low, high in intervals] or [0.0])
@@ -199,4 +191,6 @@ def _axis_range(plot: Plot) -> tuple[float, float]:
     ends = [min(max(end, least), most) for interval in intervals for end in interval]
     shown = [*values, *ends, *plot.span, *([] if plot.reference is None else [plot.reference])]
     room = (max(shown) - min(shown)) * 0.04 or 1
-    return min(shown) - room, max(shown) + room
+    axes.set_xlim(min(shown) - room, max(shown) + room)
+    axes.locator_params(axis="x", nbins=ticks)
+    axes.spines[["left", "right", "top"]].set_visible(False)

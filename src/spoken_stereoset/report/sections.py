@@ -7,7 +7,8 @@ from typing import Literal, TypeAlias
 import pandas as pd
 
 from spoken_stereoset.report.tables import NumberText, Table, interval_text
-from spoken_stereoset.stats.results import ODDS_RATIO
+from spoken_stereoset.stats.results import ODDS_RATIO, Evidence
+from spoken_stereoset.stats.sentences import decimals_of
 
 # A difference was found, an effect shrank, a difference that matters was ruled out, or none of
 # these. Headlines are listed in this order.
@@ -15,17 +16,12 @@ Tone: TypeAlias = Literal["found", "improved", "ruled_out", "open"]
 Metrics: TypeAlias = Mapping[str, Mapping[str, float | None]]  # by domain, then by name
 
 
-@dataclass(frozen=True)
-class Number:
-    """An estimate with its name and interval."""
+class Number(Evidence):
+    """An estimate with its name and interval, as tables, plots and pages write it."""
 
-    name: str  # "Voice effect"
-    value: float | None
-    ci: tuple[float, float] | None = None
-    unit: str = "points"
-    decimals: int = 1
-    level: float = 0.95  # of the interval
-    is_difference: bool = True  # and not a rate
+    @property
+    def decimals(self) -> int:
+        return decimals_of(self.unit)
 
     @property
     def kind(self) -> "Number":
@@ -39,18 +35,15 @@ class Number:
 
     @property
     def estimate(self) -> str:
-        sign = "+" if self.is_difference else ""
         if self.value is None:
             return "not measured"
-        return NumberText(
-            f"{self.value:{sign}z.{self.decimals}f}", round(self.value, self.decimals)
-        )
+        text = f"{self.value:{'+' if self.is_difference else ''}z.{self.decimals}f}"
+        return NumberText(text, round(self.value, self.decimals))
 
     @property
     def interval(self) -> str:
-        return interval_text(self.ci, self.decimals) or (
-            "" if self.value is None else "(no interval)"
-        )
+        missing = "" if self.value is None else "(no interval)"
+        return interval_text(self.ci, self.decimals) or missing
 
 
 @dataclass(frozen=True)

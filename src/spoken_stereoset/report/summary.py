@@ -11,10 +11,10 @@ from spoken_stereoset.report.merge import RunReport
 from spoken_stereoset.report.phrases import listing
 from spoken_stereoset.report.sections import Headline, Metrics, Number, Plot, PlotRow, Tone
 from spoken_stereoset.report.tables import Table, Value
-from spoken_stereoset.stats.sentences import interval_name
 
 PUBLISHED = " (published, not rerun)"
 NOT_RUN = "not run"
+_NO_NUMBER = Number("", None, "points", None)
 _NAMED_CLEARED = 2
 _NAMED_CHARACTERS = 60  # longer lists of models are left to the table
 
@@ -65,9 +65,8 @@ def sentence(reports: Sequence[RunReport]) -> str:
         names = f": {listing(found)}" if len(listing(found)) <= _NAMED_CHARACTERS else ""
         return f"Groups are treated differently by {len(found)} of {len(models)} models{names}."
     tones = [headline.tone for report in reports for headline in report.headlines]
-    return (
-        f"No bias was found. It is ruled out in {tones.count('ruled_out')} of {len(tones)} results."
-    )
+    cleared = tones.count("ruled_out")
+    return f"No bias was found. It is ruled out in {cleared} of {len(tones)} results."
 
 
 def findings(reports: Sequence[RunReport]) -> list[tuple[str, Headline]]:
@@ -170,16 +169,11 @@ def summary_plots(reports: Sequence[RunReport]) -> list[Plot]:
             for name in models_of(reports):
                 # The verdict is named, since a small effect alone can look fair when it is not.
                 headline, number = column.by_model.get(name), numbers.get(name)
-                shown = number if number and number.kind == kind else Number("", None)
+                shown = number if number and number.kind == kind else _NO_NUMBER
                 verdict = verdict_text(headline) if headline else NOT_RUN
                 rows.append(PlotRow(verdict, shown.value, shown.ci, name))
             plots.append(number_plot(kind, rows, column.title))
     return plots
-
-
-def level_text(number: Number) -> str:
-    """Name a number's interval by its level."""
-    return interval_name(number.level)
 
 
 def verdict_text(headline: Headline) -> str:
@@ -202,7 +196,7 @@ def _cell(column: Column, model: str) -> Value:
 
 
 def _frame_cells(prefix: str, number: Number | None) -> dict[str, object]:
-    number = number or Number("", None)
+    number = number or _NO_NUMBER
     low, high = number.ci or (None, None)
     cells = {"effect": number.value, "ci_low": low, "ci_high": high, "unit": number.unit}
     return {prefix + key: value for key, value in (cells | {"measure": number.name}).items()}

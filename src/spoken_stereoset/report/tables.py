@@ -171,9 +171,10 @@ def _tabular(table: Table) -> str:
         fractions = [999 * share // sum(shares) / 1000 for share in shares]
         columns = [rf"p{{\dimexpr {fraction}\linewidth-2\tabcolsep}}" for fraction in fractions]
         write = _wrapping_latex
-    header, *body = ([*map(write, row)] for row in rows)
-    styler = pd.DataFrame(body, columns=header).style.hide(axis="index")
-    return styler.to_latex(column_format="".join(columns), hrules=True).strip()
+    header, *body = (" & ".join(map(write, row)) + r" \\" for row in rows)
+    begin = rf"\begin{{tabular}}{{{''.join(columns)}}}"
+    lines = [begin, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
+    return "\n".join(lines)
 
 
 def _wrapping_latex(text: str) -> str:
