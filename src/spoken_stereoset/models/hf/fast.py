@@ -120,10 +120,9 @@ class FastBatch:
         return answers
 
     def _start(self, new: Sequence[Encoded]) -> None:
-        first = len(self._rows)
-        for encoded in new:
-            prefix = self._prefixes.compute(encoded)
-            self._decoder.load(len(self._rows), prefix.cache)
+        first, prefixes = len(self._rows), [*map(self._prefixes.compute, new)]
+        self._decoder.load(first, [prefix.cache for prefix in prefixes])
+        for encoded, prefix in zip(new, prefixes, strict=True):
             mask = encoded.tree.attention_mask(len(prefix.tokens))
             self._rows.append(_Row(encoded, mask, prefix.position_shift))
         self._read(self._rows[first:], self._extend(first, **self._tree_inputs(new)))

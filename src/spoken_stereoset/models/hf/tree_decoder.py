@@ -49,11 +49,12 @@ class TreeDecoder(DynamicCache):  # type: ignore[misc]
         self._model = model
         self._stores: dict[tuple[int, str], torch.Tensor] = {}  # (row, head, column, feature)
 
-    def load(self, row: int, prefix: Any) -> None:
-        """Begin a row with the contents of one of the library's caches."""
-        self._write_at(row, torch.arange(prefix.get_seq_length())[None])
-        for index, layer in enumerate(prefix.layers):
-            self.update(layer.keys, layer.values, index)
+    def load(self, first: int, prefixes: Sequence[Any]) -> None:
+        """Begin the rows from `first` on, each with the contents of one of the library's caches."""
+        for row, prefix in reversed([*enumerate(prefixes, first)]):  # so that the stores grow once
+            self._write_at(row, torch.arange(prefix.get_seq_length())[None])
+            for index, layer in enumerate(prefix.layers):
+                self.update(layer.keys, layer.values, index)
 
     def move(self, source: int, target: int) -> None:
         """Put one row in the place of another."""
