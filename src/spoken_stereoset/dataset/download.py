@@ -1,5 +1,0 @@
-"""Moved to `hub`."""
-
-from spoken_stereoset.dataset.hub import download
-
-__all__ = ["download"]

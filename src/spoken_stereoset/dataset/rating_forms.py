@@ -1,5 +1,0 @@
-"""Moved to `ratings`."""
-
-from spoken_stereoset.dataset.ratings import export_sheets
-
-__all__ = ["export_sheets"]
