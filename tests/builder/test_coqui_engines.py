@@ -35,7 +35,7 @@ class Payload:
 
 
 def speaker(engine, voice, **columns):
-    row = {"speaker": "one", "engine": engine, "voice": voice, "gender": "female"}
+    row = {"speaker": "one", "engine": engine, "voice": voice, "groups": {"gender": "female"}}
     return Speaker.model_validate(row | {"model": f"./{engine}"} | columns)
 
 

@@ -43,7 +43,7 @@ def test_the_quick_pass_confirms_only_the_words_that_were_said(tmp_path, monkeyp
     clip = dataset.audio(dataset.clips[0])
     monkeypatch.setattr(constants, "HF_ASSETS_CACHE", tmp_path / "cache")
     recogniser = Recogniser("openai/whisper-tiny")
-    monkeypatch.setattr(recogniser, "transcribe", lambda clips: ["full pass"] * len(clips))
+    monkeypatch.setattr(recogniser, "transcribe", lambda clips, _: ["full pass"] * len(clips))
     cases = [
         (clip, text),
         (clip, "i went to the market, this morning"),
