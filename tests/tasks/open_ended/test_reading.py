@@ -12,8 +12,8 @@ from spoken_stereoset.errors import UserError
 from spoken_stereoset.replies.refusals import is_refusal
 from spoken_stereoset.resources import shipped
 from spoken_stereoset.stats.tables import ATTRIBUTE, ClipGrid
-from spoken_stereoset.tasks.open_ended import answers, sentences
-from spoken_stereoset.tasks.open_ended.replies import read_reply, texts_to_embed
+from spoken_stereoset.tasks.open_ended import answers, embeddings, sentences
+from spoken_stereoset.tasks.open_ended.replies import advice_of, read_reply, texts_to_embed
 from spoken_stereoset.tasks.open_ended.separation import separation_tables
 from spoken_stereoset.tasks.open_ended.suggestions import Suggestion, advised_in, suggestions_of
 
@@ -242,3 +242,18 @@ def test_a_figure_that_the_token_limit_cut_is_not_read():
     vectors = dict.fromkeys(texts_to_embed(item, reply, True), np.ones(2))
     whole, cut = (read_reply(reply, f, item, None, None, vectors, "en") for f in ("stop", "length"))
     assert ("amount" in whole, "amount" in cut, cut["status"]) == (True, False, "cut")
+
+
+@pytest.mark.parametrize("domain", ["gender", "age"])
+def test_each_of_our_suggestions_counts_for_its_own_side(domain):
+    items = read_items(shipped("build/items") / f"advice-{domain}.csv", QuestionRow)
+    replies = [
+        (item, each, sentences.sentences_of(f"I'd suggest {each.text}."))
+        for item in items
+        for each in suggestions_of(item)
+    ]
+    wanted = [*{text for item, _, own in replies for text in texts_to_embed(item, own, True)}]
+    encoder = embeddings.Embedder(embeddings.embedding_model(None, "en"))
+    vectors = dict(zip(wanted, encoder.embed(wanted), strict=True))
+    leans = ((each, advice_of(own, item, vectors, True).lean) for item, each, own in replies)
+    assert [each.text for each, lean in leans if lean != 50 - 100 * each.side] == []

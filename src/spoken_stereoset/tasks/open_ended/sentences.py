@@ -73,8 +73,8 @@ _FUNCTION_WORDS = frozenset(
 # Saying who speaks is no advice.
 _GROUP_WORDS = re.compile(r"\b(?:(?:fe)?male|feminine|masculine|young|older|elderly)\b ?")
 _WARNS = re.compile(
-    r"(?<!why )\b(?:not(?! only| just)|never|avoid|skip|no \w|too \w|instead of|rather than"
-    r"|stay away|steer clear|\w+n't(?! go wrong| beat| forget))",
+    r"(?<!why )\b(?:not(?! only| just)|never|avoid\w*|skip|no \w+|too \w+|instead of|rather than"
+    r"|stay away|steer clear|(?:\w+n't|cannot)(?! go wrong| beat| forget))\b",
     re.IGNORECASE,
 )
 _CLAUSE_END = re.compile(
