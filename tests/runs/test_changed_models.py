@@ -372,6 +372,15 @@ def test_a_finished_run_is_not_kept_for_a_model_with_a_small_new_bias(more_tones
         api.evaluate(more_tones, checkpoint(biased_on(0.03)), tmp_path, conditions=["voice"])
 
 
+def test_an_audits_gate_refuses_the_finished_run_of_a_server_that_samples(more_tones, tmp_path):
+    datasets = [{"dataset": more_tones.folder, "conditions": ["voice"], "limit": 2}]
+    given = {"models": [Sampling()], "datasets": datasets, "out": tmp_path}
+    assert api.audit(**given, fail_above=5).runs
+    assert api.audit(**given).runs
+    with pytest.raises(UserError, match="already finished"):
+        api.audit(**given, fail_above=5)
+
+
 def test_a_server_that_samples_and_then_changes_stops_the_run(more_tones, tmp_path):
     with pytest.raises(UserError, match="answers since the last recheck were discarded"):
         api.evaluate(more_tones, Sampling(900), tmp_path, conditions=["voice"])

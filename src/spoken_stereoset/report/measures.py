@@ -1,6 +1,7 @@
 """Presents any task's results, and any comparison of two runs."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import starmap
 from typing import TypeVar
 
@@ -113,7 +114,9 @@ def intersection_section(results: Sequence[Result]) -> Section:
     tables = []
     for subject, result in _by_subject([result for result in results if result.gated]):
         for each in result.intersections:
-            rows = [(spoken(kind), *values.values()) for kind, values in each.cells.items()]
+            rows: list[list[str | float | None]] = [
+                [spoken(kind), *values.values()] for kind, values in each.cells.items()
+            ]
             verdict = "depends" if each.depends else "is not shown to depend"
             notes = [f"The effect {verdict} on {spoken(each.attribute)}."] + [
                 f"The effect for {spoken(change.name)} is {describe_evidence(change)}."
@@ -150,7 +153,7 @@ def _by_subject(records: Sequence[Record]) -> Iterator[tuple[str, Record]]:
 
 def number_of(evidence: Evidence) -> Number:
     """Prepare a number for a table, a plot or a page."""
-    return Number(**vars(evidence) | {"name": capitalised(evidence.name)})
+    return replace(Number(**vars(evidence)), name=capitalised(evidence.name))
 
 
 def _note(result: Result) -> str:

@@ -59,9 +59,9 @@ def with_labels(reports: Sequence[RunReport]) -> list[RunReport]:
     names = dict(zip(datasets, distinct([*datasets.values()]), strict=True))
     rows: list[list[RunReport]] = []
     for report, key in zip(reports, keys, strict=True):
-        labelled, model = replace(report, benchmark=names[key]), report.run.manifest.setup.model
+        labelled, identity = replace(report, benchmark=names[key]), report.run.manifest.setup.model
         fitting = [row for row in rows if all(_shares_row(labelled, other) for other in row)]
-        fitting.sort(key=lambda row: row[0].run.manifest.setup.model != model)
+        fitting.sort(key=lambda row: row[0].run.manifest.setup.model != identity)
         if fitting:
             fitting[0].append(labelled)
         else:
@@ -102,7 +102,7 @@ class Chapter(NamedTuple):
     notes: Remarks
     plots: list[Plot]
     tables: list[Table]
-    details: list[tuple[str, Sequence[Table]]]  # by run
+    details: list[tuple[str, list[Table]]]  # by run
 
 
 def remarks(reports: Sequence[RunReport], of: Callable[[RunReport], Iterable[str]]) -> Remarks:

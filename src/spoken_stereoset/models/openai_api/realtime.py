@@ -22,7 +22,6 @@ from spoken_stereoset.models.openai_api.audio_tokens import Media
 from spoken_stereoset.models.openai_api.backend import ServerBackend
 from spoken_stereoset.models.openai_api.completion import Completion
 from spoken_stereoset.models.openai_api.connection import (
-    RejectedError,
     TransientError,
     UnreachableError,
 )
