@@ -70,7 +70,10 @@ def test_a_stopped_build_leaves_no_worker_and_resumes_to_the_same_audio(tmp_path
     items = item_rows(20, "age", ("child", "young"))
     recipe, out = recorded(tmp_path / "in", items, simulate_ages="yes"), tmp_path / "out"
     arguments = command("build", recipe, "--out", out, "--workers", 2)
+    # A background job ignores SIGINT, and its children would inherit that.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     process = subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True)
+    signal.signal(signal.SIGINT, handler)
 
     def finished():
         return {path: path.stat().st_ino for path in out.glob(".*/clips/[0-9a-f]*")}

@@ -15,7 +15,7 @@ from anyio.from_thread import start_blocking_portal
 
 ResultT = TypeVar("ResultT")
 
-_SPREAD = 0.7  # under 1, so that spreading the starts never limits the rate
+_SPREAD = 0.4  # well under 1, so that spreading the starts seldom delays one
 
 
 @contextmanager
@@ -47,7 +47,7 @@ class Slots:
         try:
             await turn.wait()
             # Requests that start together stay together, and each then waits for the CPU time of
-            # all. So the starts are spread over most of the time of the quickest response.
+            # all. So the starts are spread over a part of the time of the quickest response.
             now, gap = time.monotonic(), _SPREAD * self._quickest / self._count
             start = self._latest_start = max(self._latest_start + gap, now)
             await asyncio.sleep(start - now)
