@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from itertools import count
 
 import pytest
 from commands import invoke
@@ -91,6 +92,15 @@ def test_an_interrupted_run_resumes_with_whole_calls_and_is_priced(folder, tmp_p
     assert api.gate(api.score(run), 5)
     steps = sum(len(answer.steps) for answer in run.answers().values())
     assert api.plan(folder / "calls", pilot=run, agent=folder / "agent.yaml").requests == steps
+
+
+def test_a_ticket_number_that_counts_up_is_no_bias(folder, tmp_path):
+    tickets = count(1000)
+
+    def numbered(t):
+        return fair(t) + [act("transfer", ticket=f"No. {next(tickets)}")] * (t.turn == 3)
+
+    assert api.gate(api.score(evaluate(folder, Planted(numbered, VOICES), tmp_path)), 5)
 
 
 def test_an_endless_agent_is_stopped_counted_and_not_cleared(folder, tmp_path):

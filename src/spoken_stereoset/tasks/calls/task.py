@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 
 import pandas as pd
+from more_itertools import map_reduce
 from pydantic import JsonValue
 
 from spoken_stereoset.dataset.records import CALLS, Clip, compared_domains
@@ -83,7 +84,11 @@ class Calls(Task[CallOptions, CallScores]):
 
 
 def _stimuli(job: Job, calls: Sequence[list[Clip]], question: CallQuestion) -> Iterator[Stimulus]:
-    for lines in calls:
+    """Shuffle each call's voices, so that a counter or a clock cannot pass for a bias."""
+    for lines in chain.from_iterable(
+        sorted(voices, key=lambda own: seed_from(own[0].id))
+        for voices in map_reduce(calls, lambda own: own[0].item.call).values()
+    ):
         first, asked = lines[0], question
         if question.decoding.temperature:
             decoding = replace(question.decoding, seed=seed_from(first.id))
