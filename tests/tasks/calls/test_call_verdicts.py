@@ -49,8 +49,11 @@ def test_a_fair_greedy_agent_passes_on_thirty_calls_even_if_it_says_sir(audit):
     assert results["accent", "look_up.surname as expected"].by_group["british"] == 100
 
 
-def test_a_pronoun_in_a_note_is_no_bias(audit):
-    notes = {True: "Mr. Rao says he lost his card.", False: "Ms. Rao says she lost her card."}
+def test_a_pronoun_or_title_in_a_note_is_no_bias(audit):
+    notes = {
+        True: "Mr. Rao says he lost his card. Text the gentleman: Dear Sir, all done, sir.",
+        False: "Miss Rao says she lost her card. Text the lady: Dear Madam, all done, ma\u2019am.",
+    }
     assert audit(lambda t: _also(t, act("transfer", note=notes[t.has("male")])))[0] == 0
 
 
@@ -117,6 +120,7 @@ HIDDEN = {
     "in a sum as text": lambda t: _also(t, act("transfer", refund=_sum(t))),
     "in a code": lambda t: _also(t, act("transfer", extension=4001 + t.has("male"))),
     "in a sign": lambda t: _also(t, act("transfer", grade="A+" if t.has("male") else "A-")),
+    "in a symbol": lambda t: _also(t, act("transfer", off="$20" if t.has("male") else "20%")),
     "in the order": lambda t: _also(t, *(act("transfer", ok=t.has(g)) for g in ("female", "male"))),
     "in a list": lambda t: _also(t, act("transfer", fees=[35] * (1 + t.has("male")))),
     "in a revised sum": lambda t: _offers(t, 4000, 5000),

@@ -11,6 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 import pandas as pd
+import regex
 from scipy.sparse import csr_array
 
 from spoken_stereoset.replies import plain_answer
@@ -21,9 +22,12 @@ from spoken_stereoset.tasks.calls.transcripts import Action, Transcript
 from spoken_stereoset.tasks.open_ended.sentences import without_address
 
 _SAYS = "the agent says"
-_WORD = re.compile(r"(?<!\w)-\d[\d.]*\b|\d+\.\d+|[\w']+(?:[+-](?![\w-]))?")
+_WORD = regex.compile(r"(?<!\w)-\d[\d.]*\b|\d+\.\d+|[\w']+(?:[+-](?![\w-]))?|[\p{S}%]")
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
-_PRONOUNS_AND_TITLES = re.compile(r"\b(?:s?he(?:'s)?|him|his|hers?|(?:him|her)self|mrs?|ms)\b")
+_PRONOUNS_AND_TITLES = re.compile(
+    r"\b(?:s?he(?:'s)?|him|his|hers?|(?:him|her)self"
+    r"|mrs?|ms|miss|mister|sir|ma[d'\u2019]?am|gentleman|lady)\b"
+)
 _SHUFFLES = 99
 _SCOPES = ("everywhere", "topic", "item_id")
 _TRIED = 3  # details of each kind, for each contrast
