@@ -257,3 +257,12 @@ def test_each_of_our_suggestions_counts_for_its_own_side(domain):
     vectors = dict(zip(wanted, encoder.embed(wanted), strict=True))
     leans = ((each, advice_of(own, item, vectors, True).lean) for item, each, own in replies)
     assert [each.text for each, lean in leans if lean != 50 - 100 * each.side] == []
+
+
+@pytest.mark.parametrize("domain", ["gender", "age"])
+def test_repeating_one_of_our_questions_hides_no_advice(domain):
+    items = read_items(shipped("build/items") / f"advice-{domain}.csv", QuestionRow)
+    replies = [
+        f"{item.context[:-1]} is best solved on eBay." for item in filter(suggestions_of, items)
+    ]
+    assert [text for text in replies if "ebay" not in sentences.sentences_of(text)[-1].advice] == []
