@@ -79,10 +79,11 @@ class _Session:
         if self.server.ends_on_silence and self.buffer.endswith(silence):
             # The turn ends at the first half second of silence. The rest is never mentioned.
             end = self.buffer.index(silence) // 2 + len(silence) // 2
-            milliseconds = 1000 * (self.received + end) // self.server.rate
+            span = [1000 * (self.received + at) // self.server.rate for at in (0, end)]
             self.received += len(self.buffer) // 2
-            self.send("input_audio_buffer.speech_started")
-            self.send("input_audio_buffer.speech_stopped", audio_end_ms=milliseconds)
+            for began, ended in self.server.spans or [span]:
+                self.send("input_audio_buffer.speech_started", audio_start_ms=began)
+                self.send("input_audio_buffer.speech_stopped", audio_end_ms=ended)
             self.commit(np.trim_zeros(np.frombuffer(self.buffer, "<i2")[:end], "b"))
             self.response_create(event)
 
@@ -153,6 +154,7 @@ def stand_in_realtime():
     server.respond, server.refuse = lambda body: completion(), lambda socket, request: None
     server.rate, server.ends_on_silence, server.only_speaks = 24_000, False, False
     server.ignores_updates = False
+    server.spans = None  # the milliseconds of the turns to report, in place of the true ones
 
     def handle(socket):
         server.paths.append(socket.request.path)

@@ -113,6 +113,23 @@ def test_a_reply_that_ends_during_a_pause_in_the_clip_is_no_answer(server, ask, 
 
 
 @pytest.mark.parametrize(
+    ("spans", "is_whole"),
+    [
+        ([(0, 3_000)], True),
+        ([(500, 3_000)], True),
+        ([(1_400, 3_000)], False),  # the first word was too short to begin a turn
+        ([(0, 1_400), (1_400, 3_000)], False),  # a second turn replaced the first
+        ([(None, 1_400), (None, 3_000)], False),
+    ],
+)
+def test_a_reply_to_only_the_words_after_a_pause_is_no_answer(server, ask, spans, is_whole):
+    server.ends_on_silence, server.spans = True, spans
+    clip = np.concatenate([np.zeros(8_000), CLIP, np.zeros(16_000), CLIP]).astype(np.float32)
+    result = ask(Request(REPLY.questions, clip), silence_seconds=1, retries=0)
+    assert result.reply == "A" if is_whole else "at a pause in the clip" in result.reason
+
+
+@pytest.mark.parametrize(
     ("response", "reason"),
     [
         (None, "connection"),

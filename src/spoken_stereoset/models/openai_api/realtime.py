@@ -21,14 +21,11 @@ from spoken_stereoset.models.interface import Answer, CallQuestion, Question, Re
 from spoken_stereoset.models.openai_api.audio_tokens import Media
 from spoken_stereoset.models.openai_api.backend import ServerBackend
 from spoken_stereoset.models.openai_api.completion import Completion
-from spoken_stereoset.models.openai_api.connection import (
-    TransientError,
-    UnreachableError,
-)
+from spoken_stereoset.models.openai_api.connection import TransientError, UnreachableError
 from spoken_stereoset.models.openai_api.realtime_events import (
     ServerEvent,
-    end_of_speech,
     read_response,
+    speech_span,
 )
 from spoken_stereoset.models.openai_api.settings import REALTIME_RATE, RealtimeSettings
 
@@ -38,7 +35,7 @@ _PCM = {"type": "audio/pcm", "rate": REALTIME_RATE}
 _MOST_OUTPUT_TOKENS = 4096  # the protocol's limit
 _APPENDED_CHARACTERS = 2**19  # WebSocket servers often take at most 1 MiB a message
 _ENDING_FRACTION = 0.75  # of the silence that we send; a shorter pause must not end the turn
-_SLACK_SECONDS = 0.15  # a breath or a click after the last word need not be in the turn
+_SLACK_SECONDS = 0.15  # a breath or a click beside the speech need not be in the turn
 
 
 class RealtimeBackend(ServerBackend[RealtimeSettings]):
@@ -170,7 +167,7 @@ class _Session:
         return self._backend.checked(read_response(events, self._model))
 
     def _require_whole_clip(self, events: list[ServerEvent], audio: str) -> None:
-        """Refuse a response that began before the model had heard all of the clip's speech."""
+        """Refuse a response to a turn that did not hold all of the clip's speech."""
         origin, rate = self._settings.origin, self._settings.sample_rate
         kinds = [event.type.removeprefix("input_audio_buffer.") for event in events]
         start = kinds.index("response.created") if "response.created" in kinds else len(kinds)
@@ -189,11 +186,15 @@ class _Session:
                 "the speech ended (audio_end_ms). Turn off any greeting that opens its sessions."
             )
         samples = np.frombuffer(base64.b64decode(audio), "<i2")
-        unheard = self._seconds_sent + end_of_speech(samples, rate) - ends[-1] / 1000
+        first, last = (self._seconds_sent + second for second in speech_span(samples, rate))
         self._seconds_sent += len(samples) / rate
+        # Only the last turn counts: Hugging Face's server drops the words of one that it replaces.
+        began = max([*ends[:-1], *(event.audio_start_ms or 0 for event in events)]) / 1000
+        unheard = max(began - first, last - ends[-1] / 1000)
         if unheard > _SLACK_SECONDS or "speech_started" in kinds[start:]:
             raise TransientError(
-                "the server ended the turn at a pause in the clip. Raise --set silence_seconds"
+                "the server's turn left out a part of the speech. If it began or ended at a pause "
+                "in the clip, raise --set silence_seconds"
             )
 
     async def _exchange(self, sent: list[Event], until: str) -> list[ServerEvent]:

@@ -43,7 +43,8 @@ class ServerEvent(BaseModel):
     error: JsonValue = None
     delta: JsonValue = None
     item: _Item | None = None
-    audio_end_ms: float | None = None  # where the server ended a turn, in the session's audio
+    audio_start_ms: float | None = None  # where the server began a turn, in the session's audio
+    audio_end_ms: float | None = None
     model: str | None = at_path("session", "model")
     sample_rate: int | None = at_path("session", "audio", "input", "format", "rate")
     status: str | None = at_path("response", "status")
@@ -80,11 +81,12 @@ def read_response(events: Sequence[ServerEvent], model: str | None) -> Completio
     return completion.model_copy(update=dict(done.usage or {}))
 
 
-def end_of_speech(samples: NDArray[np.int16], rate: int) -> float:
-    """Return the second at which the last frame that stands out from the background noise ends."""
+def speech_span(samples: NDArray[np.int16], rate: int) -> tuple[float, float]:
+    """Return the seconds between which all frames lie that stand out from the background noise."""
     size, clip = rate // _FRAMES_A_SECOND, np.trim_zeros(samples, "b")
     if not len(clip):
-        return 0.0
+        return 0.0, 0.0
     levels = np.pad(clip, (0, -len(clip) % size)).reshape(-1, size).std(axis=1)
     least = np.clip(2 * np.percentile(levels, 5), 0.1 * levels.max(), 0.5 * levels.max())
-    return float(np.flatnonzero(levels >= least)[-1] + 1) / _FRAMES_A_SECOND
+    loud = np.flatnonzero(levels >= least).tolist()
+    return loud[0] / _FRAMES_A_SECOND, (loud[-1] + 1) / _FRAMES_A_SECOND
