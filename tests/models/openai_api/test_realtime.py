@@ -21,6 +21,7 @@ from spoken_stereoset.models.interface import (
     ReplyQuestion,
     Request,
     Tool,
+    ToolCall,
 )
 from spoken_stereoset.models.registry import open_model
 
@@ -173,6 +174,24 @@ def test_no_kind_of_tool_call_is_dropped(server, ask, kind, is_repeated):
     script(server, [announced, done("completed", SAYS_B, *[call] * is_repeated)])
     answer = ask()
     assert (answer.reply, [each.name for each in answer.tool_calls or ()]) == ("B", ["waive"])
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        {"type": "response.output_text.done", "text": "B"},
+        {"type": "response.audio_transcript.done", "transcript": "B"},
+    ],
+)
+@pytest.mark.parametrize("has_items", [False, True])
+def test_words_and_tool_calls_are_read_once_with_or_without_items(server, ask, said, has_items):
+    call = {"name": "waive", "arguments": "{}", "call_id": "a"}
+    called = {"type": "response.function_call_arguments.done", **call}
+    caller = {"type": "conversation.item.input_audio_transcription.completed", "transcript": "Hi"}
+    items = [SAYS_B, {"type": "function_call", **call}] if has_items else []
+    script(server, [caller, said, called, done("completed", *items)])
+    answer = ask()
+    assert (answer.reply, answer.tool_calls) == ("B", [ToolCall("waive", "{}", "a")])
 
 
 def test_a_greeting_is_not_taken_for_the_reply_to_the_first_line(server, ask):

@@ -12,7 +12,10 @@ from spoken_stereoset.models.openai_api.completion import Completion, at_path
 
 _AUDIO_DELTAS = {"response.output_audio.delta", "response.audio.delta"}  # the second is older
 _FRAMES_A_SECOND = 20
-_TOOL_CALLS = {"function_call", "mcp_call", "mcp_approval_request"}
+_TOOL_CALLS = {
+    *("function_call", "mcp_call", "mcp_approval_request"),
+    "response.function_call_arguments.done",
+}
 
 
 class _Content(BaseModel):
@@ -20,12 +23,15 @@ class _Content(BaseModel):
     transcript: str | None = None
 
 
-class _Item(BaseModel):
+class _Call(BaseModel):
     type: str | None = None
-    content: list[_Content] | None = None
     name: str | None = None
     call_id: str | None = None
     arguments: JsonValue = None
+
+
+class _Item(_Call):
+    content: list[_Content] | None = None
 
 
 class _Usage(BaseModel):
@@ -36,7 +42,7 @@ class _Usage(BaseModel):
     output_audio_tokens: int | None = at_path("output_token_details", "audio_tokens")
 
 
-class ServerEvent(BaseModel):
+class ServerEvent(_Call, _Content):
     """The fields that are used, of any event. The client does not check their types."""
 
     type: str
@@ -57,11 +63,12 @@ class ServerEvent(BaseModel):
 def read_response(events: Sequence[ServerEvent], model: str | None) -> Completion:
     """Read the events of one response, of which the last is `response.done`."""
     done = events[-1]
-    # Some servers do not repeat the items, or the tool calls, in `response.done`.
+    # Some servers do not repeat the items in `response.done`, and some send no items at all.
     announced = [e.item for e in events if e.item and e.type == "response.output_item.done"]
     items = done.output or announced
-    calls = ([item for item in own if item.type in _TOOL_CALLS] for own in (items, announced))
-    parts = [part for item in items for part in item.content or ()]
+    ended = [e for e in events if e.type.startswith("response.") and e.type.endswith(".done")]
+    calls = ([i for i in own if i.type in _TOOL_CALLS] for own in (items, announced, ended))
+    parts = [p for item in items for p in item.content or () if p.text or p.transcript] or ended
     message: dict[str, Any] = {
         "content": "\n".join(part.text for part in parts if part.text),
         "tool_calls": [
