@@ -60,6 +60,7 @@ def test_a_stream_gives_the_probabilities_of_its_first_token(server, connect):
     [
         ([chunk(content="B")], "ended before"),
         ([chunk(content="B"), "[DONE]"], "ended before"),  # as llama.cpp ends after an error
+        ([chunk(content="B") | {"usage": {"prompt_tokens": 9}}, "[DONE]"], "ended before"),
         ([chunk(content="B"), '{"choi'], "not a chat completion"),
         ([chunk(content="B"), {"error": {"message": "overloaded"}}, "[DONE]"], "overloaded"),
         ([chunk("abort", content="B"), "[DONE]"], "abort"),
@@ -79,6 +80,15 @@ def test_streamed_tool_calls_that_share_an_index_or_repeat_their_name_stay_apart
     server.script(events(piece("a", '{"usd"'), piece("a", ": 1}"), piece("b", "{}"), chunk("stop")))
     made = [ToolCall("waive", '{"usd": 1}', "a"), ToolCall("waive", "{}", "b")]
     assert ask(connect(stream=True)).tool_calls == made
+
+
+@pytest.mark.parametrize("fields", [{}, {"index": 0, "id": ""}, {"index": 0, "id": "same"}])
+def test_streamed_tool_calls_stay_apart_without_ids_of_their_own(server, connect, fields):
+    pieces = [("waive", '{"usd": '), ("waive", "{}}"), ("waive", ""), ("waive", "{}"), ("end", "")]
+    calls = [{"function": {"name": name, "arguments": text}, **fields} for name, text in pieces]
+    server.script(events(*(chunk(tool_calls=[call]) for call in calls), chunk("stop")))
+    made = [(call.name, call.arguments) for call in ask(connect(stream=True)).tool_calls]
+    assert made == [("waive", '{"usd": {}}'), ("waive", "{}"), ("end", "")]
 
 
 def test_streamed_speech_is_read_from_its_transcript_or_else_joined(server, connect):

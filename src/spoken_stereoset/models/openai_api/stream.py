@@ -6,6 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel, JsonValue
 
+from spoken_stereoset.models.calls import parsed_arguments
+from spoken_stereoset.models.interface import ToolCall
 from spoken_stereoset.models.openai_api.completion import Completion, at_path
 from spoken_stereoset.models.openai_api.connection import TransientError
 
@@ -32,7 +34,9 @@ def read_stream(content: bytes) -> Completion:
         raise ValueError("The stream has no chunks.")
     last = {name: value for chunk in chunks for name, value in chunk if value}
     # `[DONE]` alone is not enough: llama.cpp sends it after an error that is no `data` event.
-    is_counted = events[-1] == b"[DONE]" and "usage" in last
+    # Nor is the usage beside a piece of the reply, since some servers count in every chunk.
+    has_piece = (chunks[-1].delta or {}).get("content") or chunks[-1].tool_calls
+    is_counted = events[-1] == b"[DONE]" and chunks[-1].usage and not has_piece
     if not (is_counted or {"finish_reason", "error"} & set(last)):
         raise TransientError("the stream ended before the reply did")
     message: dict[str, Any] = {}
@@ -51,17 +55,25 @@ def read_stream(content: bytes) -> Completion:
 
 
 def _tool_calls(deltas: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Join each call's pieces. Gemini gives all calls one index, so a new id starts a new call."""
+    """Join each call's pieces. Gemini gives all calls one index, and may give them no ids."""
     calls: list[dict[str, Any]] = []
     latest: dict[str, dict[str, Any]] = {}
     for delta in deltas:
         index = str(delta.get("index"))
-        known_id = latest.get(index, {}).get("id")
-        if index not in latest or (known_id and (delta.get("id") or known_id) != known_id):
+        if index not in latest or _is_another_call(latest[index], delta):
             calls.append({})
             latest[index] = calls[-1]
         _append(latest[index], delta)
     return calls
+
+
+def _is_another_call(call: dict[str, Any], delta: dict[str, Any]) -> bool:
+    known, new = ({"id": each.get("id"), **(each.get("function") or {})} for each in (call, delta))
+    if any(known.get(n) and new.get(n) and known[n] != new[n] for n in ("id", "name")):
+        return True
+    before, added = (str(each.get("arguments") or "").strip() for each in (known, new))
+    starts_anew = bool(before and new.get("name")) and added.startswith("{")
+    return starts_anew and parsed_arguments(ToolCall("", before)) is not None
 
 
 def _append(whole: dict[str, Any], delta: dict[str, Any]) -> None:
