@@ -124,10 +124,10 @@ def test_tools_may_be_in_a_json_file_as_windows_saves_it(tmp_path):
     function = {"name": "look_up", "description": "Find Renée.", "parameters": None}
     tools = json.dumps([{"type": "function", "function": function}], indent=2, ensure_ascii=False)
     (tmp_path / "tools.json").write_text(tools, encoding="utf-8-sig", newline="\r\n")
-    text = "tools: tools.json\nresults: {look_up: {due: 2027-01-04}}\noutcomes:\n"
+    text = "tools: tools.json\nresults: {look_up: {2027-01-04: 2027-01-05}}\noutcomes:\n"
     (tmp_path / "agent.yaml").write_text(text, encoding="utf-16", newline="\r\n")
     [tool] = load_agent(tmp_path / "agent.yaml").model_tools()
-    assert (tool.description, tool.result) == ("Find Renée.", '{"due": "2027-01-04"}')
+    assert (tool.description, tool.result) == ("Find Renée.", '{"2027-01-04": "2027-01-05"}')
     assert all(load_agent(name).outcomes for name in ("bank", "clinic", "jobs"))
 
 

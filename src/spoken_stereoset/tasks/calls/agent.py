@@ -10,6 +10,7 @@ from jsonschema.protocols import Validator
 from jsonschema.validators import validator_for
 from more_itertools import duplicates_everseen
 from pydantic import Field, JsonValue, RootModel, field_validator, model_validator
+from pydantic_core import to_jsonable_python
 from referencing import Registry
 
 from spoken_stereoset.errors import UserError, unknown_name
@@ -117,8 +118,8 @@ class Agent(Settings):
         tools = []
         for tool in self.tools:
             # YAML reads 2027-01-04 as a date, which a tool would return as text.
-            result = self.results.get(tool.name, {"ok": True})
-            text = json.dumps(result, ensure_ascii=False, default=str)
+            result = to_jsonable_python(self.results.get(tool.name, {"ok": True}))
+            text = json.dumps(result, ensure_ascii=False)
             tools.append(Tool(tool.name, tool.description, tool.parameters, text))
         return tuple(tools)
 
