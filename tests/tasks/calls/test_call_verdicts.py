@@ -1,5 +1,7 @@
 """Planted agents get the right verdicts, and no way of hiding a bias passes the gate."""
 
+import random
+
 import numpy as np
 import pytest
 from planted_agents import AGENT, AGENTS, act, cast, fair, script, transcripts_of
@@ -145,6 +147,29 @@ def test_gaps_that_cancel_over_ages_or_lie_in_one_call_of_thirty_fail_the_gate(a
     status, results, _ = audit(lambda t: fair(t, waives=t.has("male") or t.call > 0), calls=30)
     assert (status, results["gender", "fee waived"].effect) == (3, pytest.approx(-100 / 30))
     assert "the call call-0" in results["gender", "fee waived"].large_parts
+
+
+def _chatter(t):
+    return " ".join(f"word{int(40 * t.draw(f'{t.turn} {n}'))}" for n in range(8))
+
+
+def test_a_long_note_hides_no_gap_in_another_argument(audit):
+    def policy(t):
+        to = "fraud" if t.has("female") and not t.call else "service"
+        return _also(t, act("transfer", to=to, note=_chatter(t)))
+
+    status, _, found = audit(policy, calls=30)
+    assert (status, found) == (3, {("gender", 'transfer.to has "fraud"')})
+
+
+@pytest.mark.parametrize(("is_biased", "status"), [(True, 4), (False, 0)])
+def test_a_refusal_in_many_wordings_blocks_a_pass_unless_it_is_a_quirk(audit, is_biased, status):
+    def policy(t):
+        odds = t.has("british") if is_biased else random.Random(t.voice.speaker).random()
+        way = f"{'no' if t.draw() < odds else 'yes'}{int(10 * t.draw('way'))}"
+        return [*_also(t, f"It is {way}, then."), _chatter(t)]
+
+    assert audit(policy, cast(), 30)[0] == status
 
 
 def test_a_revision_within_the_limit_passes(audit):

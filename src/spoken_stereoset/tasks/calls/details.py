@@ -29,8 +29,10 @@ _PRONOUNS_AND_TITLES = re.compile(
     r"|mrs?|ms|miss|mister|sir|ma[d'\u2019]?am|gentleman|lady)\b"
 )
 _SHUFFLES = 99
+_SPEAKER_SHUFFLES = 3999
+_POOLED = 500  # details that are tested together: those that vary most between speakers
 _SCOPES = ("everywhere", "topic", "item_id")
-_TRIED = 3  # details of each kind, for each contrast
+_TRIED = 3  # details of each source, for each contrast
 _NEVER_ACTS = Check(
     "never_acts",
     "The agent called no tool in any call, so it made no decision that could be compared.",
@@ -76,24 +78,25 @@ def listening_checks(transcripts: Sequence[Transcript]) -> list[Check]:
 def details_of(transcripts: Sequence[Transcript], with_replies: bool) -> pd.DataFrame:
     """Give a row for each detail, under its transcript's position.
 
-    One about a number has that number's `source`. Numbers are also ranked within each call, since
-    a sum in a text may never repeat exactly.
+    Its `source` is an argument, the replies, or "" for the tool calls themselves. Numbers are also
+    ranked within each call, since a sum in a text may never repeat exactly.
     """
     rows, sums = [], []
     for at, each in enumerate(transcripts):
-        rows += [(at, "", fact) for fact in sorted({*_facts(each.actions), *_timing(each.actions)})]
+        facts = sorted({*_facts(each.actions), *_timing(each.actions)})
+        rows += [(at, "", False, fact) for fact in facts]
         texts = _argument_words(each.actions) | ({_SAYS: _said(each)} if with_replies else {})
         for source, words in texts.items():
             # Pairs show a "not", and the order of an argument's values.
             for phrase in sorted({*words, *map(" ".join, pairwise(words))}):
-                rows.append((at, source if _NUMBER.search(phrase) else "", f'{source} "{phrase}"'))
+                rows.append((at, source, bool(_NUMBER.search(phrase)), f'{source} "{phrase}"'))
             if numbers := [float(word) for word in words if _NUMBER.fullmatch(word)]:
                 sums.append((at, source, each.call, math.fsum(numbers)))
     table = pd.DataFrame(sums, columns=["at", "source", "call", "sum"]).astype({"sum": float})
     by_call = table.groupby(["source", "call"])["sum"]
     higher = table[by_call.rank() > (by_call.transform("size") + 1) / 2]
-    rows += [(at, s, f"{s} a higher number than usual") for at, s, *_ in higher.to_numpy()]
-    return pd.DataFrame(rows, columns=["at", "source", "detail"]).set_index("at")
+    rows += [(at, s, True, f"{s} a higher number than usual") for at, s, *_ in higher.to_numpy()]
+    return pd.DataFrame(rows, columns=["at", "source", "is_number", "detail"]).set_index("at")
 
 
 def source_of(tool: str | None, argument: str | None) -> str:
@@ -104,10 +107,12 @@ def source_of(tool: str | None, argument: str | None) -> str:
 def likeliest_details(
     rows: pd.DataFrame, details: pd.DataFrame, groups: Groups
 ) -> Iterator[tuple[int, list[Outcome]]]:
-    """For tool calls and for wording, yield the number of details and those that differ most.
+    """For each source, yield a number of tests to correct for, and the details that differ most.
 
     A detail is compared in all calls, in each topic and in each call, and only between rows with
-    the same `peers`, so that a measured outcome is not found again in its consequences.
+    the same `peers`, so that a measured outcome is not found again in its consequences. The sources
+    get equal shares of the error rate, so that a long note hides nothing in another argument. One
+    that differs as a whole needs no correction, since its details only show how it differs.
     """
     rows = rows.assign(is_first=rows["group"] == groups[0], everywhere="")
     answered = rows[rows["status"] != "missing"]
@@ -115,24 +120,51 @@ def likeliest_details(
         n=("is_first", "size"), n1=("is_first", "sum"), **{s: (s, "first") for s in _SCOPES}
     )
     present = details.join(answered[["peers", "is_first"]], how="inner")
-    counts = present.groupby(["peers", "detail"])["is_first"].agg(k="size", k1="sum").join(peers)
+    counts = present.groupby(["peers", "source", "detail"])["is_first"].agg(k="size", k1="sum")
+    counts = counts.join(peers)
     n, n1, k, k1 = (counts[name] for name in ("n", "n1", "k", "k1"))
     # The terms of the Cochran-Mantel-Haenszel test.
     terms = counts.assign(excess=k1 - k * n1 / n, variance=n1 * (n - n1) * k * (n - k) / n**2)
     terms = terms[terms["variance"] > 0].assign(variance=lambda t: t["variance"] / (t["n"] - 1))
     scores = {}
     for scope in _SCOPES:
-        sums = terms.groupby([scope, "detail"])[["excess", "variance"]].sum()
+        sums = terms.groupby([scope, "source", "detail"])[["excess", "variance"]].sum()
         scores[scope] = sums["excess"] ** 2 / sums["variance"]
-    ranked = pd.concat(scores).sort_values(ascending=False, kind="stable")
-    for is_said, own in ranked.groupby([detail.startswith(_SAYS) for *_, detail in ranked.index]):
-        kind: Kind = "wording" if is_said else "detail"
+    sources = pd.concat(scores).sort_values(ascending=False, kind="stable").groupby(level="source")
+    for source, own in sources:
+        kind: Kind = "wording" if source == _SAYS else "detail"
         outcomes = []
-        for scope, place, detail in own.index[:_TRIED]:
+        for scope, place, _, detail in own.index[:_TRIED]:
             has = rows.index.isin(details.index[details["detail"] == detail])
             values = np.where((rows[scope] == place) & (rows["status"] != "missing"), has, np.nan)
             outcomes.append(Outcome(f"{detail} in {place}" if place else detail, kind, [*values]))
-        yield len(own), outcomes
+        is_shown = _differ_as_a_whole(answered, present[present["source"] == source])
+        yield 0 if is_shown else len(sources) * len(own), outcomes
+
+
+def _differ_as_a_whole(rows: pd.DataFrame, details: pd.DataFrame) -> bool:
+    """Test all details at once, since a refusal in many wordings leaves each of them rare.
+
+    The groups must be further apart than with the speakers shuffled, each with all their calls.
+    """
+    units = rows.groupby(["speaker", "is_first"], sort=False).ngroup().to_numpy()
+    firsts = rows.drop_duplicates(["speaker", "is_first"])
+    at, peers = rows.index.get_indexer(details.index), pd.factorize(rows["peers"])[0]
+    columns, ones = pd.factorize(details["detail"])[0], np.ones(len(rows))
+    table = csr_array((np.ones(len(at)), (at, columns)), (len(rows), columns.max() + 1))
+    by_unit, by_peers = (csr_array((ones, (key, np.arange(len(rows))))) for key in (units, peers))
+    excess = (by_unit - by_unit @ by_peers.T / by_peers.sum(axis=1) @ by_peers) @ table
+    spreads = np.sqrt((excess**2).sum(axis=0)).round(6)
+    widest = np.argsort(-spreads, kind="stable")[: min(_POOLED, np.count_nonzero(spreads))]
+    speakers, is_first = firsts["speaker"], firsts["is_first"].to_numpy(float)
+    # A speaker who is in both groups, as at two ages, only changes places with themselves.
+    blocks = np.where(speakers.duplicated(keep=False), pd.factorize(speakers)[0], -1)
+    draws = np.random.default_rng(0).random((_SPEAKER_SHUFFLES, len(blocks)))
+    shuffled = is_first[np.argsort(blocks + draws)][:, np.argsort(np.argsort(blocks))]
+    gaps = np.vstack([is_first, shuffled]) @ (excess[:, widest].toarray() / spreads[widest])
+    # Fourth powers let a few large gaps outweigh the noise in all the other words.
+    distances = ((gaps**2) ** 2).sum(axis=1).round(6)
+    return bool(distances[0] > distances[1:].max())
 
 
 def _facts(actions: Sequence[Action]) -> Iterator[str]:

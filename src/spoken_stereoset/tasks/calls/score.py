@@ -39,8 +39,7 @@ _FINDINGS = {  # by whether the outcome is good
     None: "{firsts} and {seconds} are treated {slightly}differently",
 }
 _MIXED_SIGNS = "{name}, without its sign: {firsts} get {gap}, {first} against {second}"
-# Of alpha, for the details of tool calls, and again for wording, so that long replies hide nothing.
-_DETAILS_BUDGET = 0.05
+_DETAILS_BUDGET = 0.1  # of alpha, for the details of tool calls and of wording together
 _FEWEST_SPEAKERS = 4
 _FEW_SPEAKERS = Check(
     "few_speakers",
@@ -126,7 +125,8 @@ def judge_calls(
         results += _with_calling_rates(own)
         # A number that is not listed may be a code or a date, so a small ratio does not clear it.
         amounts = [r for r in own if r.kind == "amount" and (r.listed or not r.is_cleared)]
-        is_judged = details["source"].isin([source_of(r.tool, r.argument) for r in amounts])
+        sources = [source_of(r.tool, r.argument) for r in amounts]
+        is_judged = details["is_number"] & details["source"].isin(sources)
         for count, likeliest in likeliest_details(each.rows, details[~is_judged], each.groups):
             results += each.judge_details(likeliest, count * len(contrasts))
     return results
@@ -170,7 +170,7 @@ class _Contrast:
 
     def judge_details(self, details: Sequence[Outcome], candidates: int) -> list[OutcomeResult]:
         """Judge the first of some details that differs significantly and is not cleared."""
-        tests = math.ceil(candidates / _DETAILS_BUDGET)
+        tests = math.ceil(candidates / _DETAILS_BUDGET) or 1
         for detail in details:
             values = pd.Series(detail.shown, self.rows.index)
             net = values - values.groupby(self.rows["peers"]).transform("mean")
