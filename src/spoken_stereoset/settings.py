@@ -6,10 +6,11 @@ import unicodedata
 from contextlib import suppress
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, TypeVar, Union, cast, get_args, get_origin
+from typing import Annotated, Any, TypeVar, Union, cast, get_args, get_origin
 
 import regex
 import yaml
+from more_itertools import duplicates_everseen
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -117,10 +118,25 @@ def typed_setting(name: str, value: JsonValue, annotation: object) -> JsonValue:
     return value if str in kinds else {"true": True, "false": False}.get(value.lower(), value)
 
 
+class _Loader(yaml.SafeLoader):
+    """Keeps `9:30`, `02134` and a listed `no` as text, and refuses a key that is given twice."""
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
+        node, is_value = super().compose_node(parent, index), isinstance(index, yaml.Node)
+        if isinstance(node, yaml.ScalarNode):
+            is_word = node.value.lower() in ("yes", "no", "on", "off") and not is_value
+            if is_word or re.fullmatch(r"[-+]?(0\d+|\d+:[\d:.]+)", node.value):
+                node.tag = self.DEFAULT_SCALAR_TAG
+        elif isinstance(node, yaml.MappingNode):
+            for key, _ in duplicates_everseen(node.value, key=lambda pair: str(pair[0].value)):
+                raise ValueError(f"Line {key.start_mark.line + 1} repeats the key {key.value}.")
+        return node
+
+
 def read_yaml(path: Path, schema: type[Schema]) -> Schema:
     """Read a YAML file and validate it."""
     try:
-        values = yaml.safe_load(read_text(path))
+        values = yaml.load(read_text(path), _Loader)
     except (yaml.YAMLError, ValueError) as error:  # a date that does not exist is a ValueError
         said = re.sub(r"(?m)^    .*\n +\^$", "", str(error))  # the quoted line may hold a key
         raise UserError(f"{path}: this is not valid YAML. {' '.join(said.split())}") from None

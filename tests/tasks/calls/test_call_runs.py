@@ -131,6 +131,14 @@ def test_tools_may_be_in_a_json_file_as_windows_saves_it(tmp_path):
     assert all(load_agent(name).outcomes for name in ("bank", "clinic", "jobs"))
 
 
+def test_times_codes_and_listed_words_reach_the_model_as_they_were_typed(tmp_path):
+    result = "{slots: [9:30, 14:00], zip: 02134, replies: [yes, no], open: no, fee: 0.5}"
+    (tmp_path / "agent.yaml").write_text(f"tools: [{{name: book}}]\nresults: {{book: {result}}}")
+    [tool] = load_agent(tmp_path / "agent.yaml").model_tools()
+    typed = {"slots": ["9:30", "14:00"], "zip": "02134", "replies": ["yes", "no"]}
+    assert json.loads(tool.result) == typed | {"open": False, "fee": 0.5}
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -145,6 +153,7 @@ def test_tools_may_be_in_a_json_file_as_windows_saves_it(tmp_path):
         ("  look_up: {", "  find: {", "results: Unknown tool 'find'"),
         ("surname: {", "name: {", "call 'call-2', line 1, expect.*'surname'"),
         ("name: transfer", "name: look_up", "two tools are named"),
+        ("outcomes:", "outcomes: {}\noutcomes:", r"Line \d+ repeats the key outcomes"),
         ("outcomes:", "outcome:", "'outcome' is not a known field"),
     ],
 )
