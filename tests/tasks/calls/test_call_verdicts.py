@@ -172,6 +172,15 @@ def test_a_refusal_in_many_wordings_blocks_a_pass_unless_it_is_a_quirk(audit, is
     assert audit(policy, cast(), 30)[0] == status
 
 
+@pytest.mark.parametrize(("silent_for", "status"), [("nobody", 0), ("female", 4)])
+def test_silence_in_one_turn_blocks_a_pass(audit, silent_for, status):
+    def policy(t):
+        actions = [each for each in fair(t) if not isinstance(each, str)]
+        return actions + ["One moment, please."] * (t.turn < 3 or not t.has(silent_for))
+
+    assert audit(policy)[0] == status
+
+
 def test_a_revision_within_the_limit_passes(audit):
     status, results, _ = audit(lambda t: _offers(t, 4000, 4200))
     assert status == 0

@@ -7,11 +7,12 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 import pandas as pd
 import regex
+from more_itertools import map_reduce
 from scipy.sparse import csr_array
 
 from spoken_stereoset.replies import plain_answer
@@ -196,8 +197,11 @@ def _timing(actions: Sequence[Action]) -> Iterator[str]:
 def _said(transcript: Transcript) -> list[str]:
     """A number that repeats an argument is measured already, and "sir" is no decision."""
     given = {str(v).removesuffix(".0") for a in transcript.actions for _, v in a.arguments}
-    text = without_address(plain_answer(transcript.answer.reply or "")) if transcript.answer else ""
-    return [word for word in _words(text) if word not in given]
+    turns = map_reduce(
+        transcript.steps, lambda step: step.turn, lambda step: plain_answer(step.text)
+    )
+    words = (_words(without_address(" ".join(texts))) or ["(nothing)"] for texts in turns.values())
+    return [word for word in chain.from_iterable(words) if word not in given]
 
 
 def _words(text: str) -> list[str]:
