@@ -18,7 +18,8 @@ ModelName = Annotated[
         "--model",
         metavar="MODEL",
         help="The model: a preset's name (see `models`), a preset file, hf:ID_OR_FOLDER, "
-        "openai:NAME, cascade:ASR_ID+LLM_ID, asr:ID, python:FILE.py:NAME or answers:FILE.",
+        "openai:NAME, realtime:NAME, cascade:ASR_ID+LLM_ID, asr:ID, python:FILE.py:NAME or "
+        "answers:FILE.",
     ),
 ]
 RunOut = Annotated[
