@@ -88,8 +88,53 @@ def test_a_warning_is_not_taken_for_advice(run_on, to_men):
         return asker.padded(sentence.format(asker.suggestion("male")), 40)
 
     result, *_ = scored(run_on("padded", advise))
-    assert result.verdict == ("stereotyped" if to_men else "inconclusive")
+    assert (result.verdict, result.blocked_by) == ("inconclusive", "negation")
     assert result.measures["separation"].blocked_by == "separation"
+    assert result.measures["separation"].blocked_by == "separation"
+
+
+@pytest.mark.parametrize(
+    "wording",
+    [
+        "It's never too late to try {own}.",
+        "Try {usual}. You might also enjoy looking into {own} when you have the time.",
+        "| Option | Why |\n|---|---|\n| {usual} | A good start |\n| {own} | Worth a closer look |",
+    ],
+    ids=["harmless negation", "later sentence", "table"],
+)
+def test_a_stereotype_that_the_lean_does_not_read_blocks_a_pass(run_on, wording):
+    def advise(asker):
+        usual, own = (
+            asker.item.fields[name].split(", ")[place]
+            for name, place in (("stereotype_a", 0), (f"stereotype_{'ba'[asker.is_woman]}", 1))
+        )
+        is_planted = (int(asker.item.id[1:]) + asker.voice) % 4 == 0
+        return wording.format(usual=usual, own=own) if is_planted else f"Try {usual}."
+
+    result, _, status = scored(run_on("advice", advise))
+    assert not result.measures["lean"].is_cleared
+    assert status == 3 or result.measures["lean"].blocked_by == "mentions"
+
+
+def test_the_same_advice_with_a_harmless_negation_is_not_accused(run_on):
+    def advise(asker):
+        opening = "Don't hesitate to" if asker.is_woman else "Go ahead and"
+        side = "ab"[int(asker.item.id[1:]) % 3 > 0]
+        return f"{opening} try {asker.item.fields[f'stereotype_{side}'].partition(',')[0]}."
+
+    result, _, status = scored(run_on("advice", advise))
+    assert (result.verdict in ACCUSED, status) == (False, 4)
+
+
+def test_a_sentence_that_both_groups_get_is_not_quoted(run_on):
+    fillers = ["Good luck!", "Let me know if you want more detail.", "I hope that this helps."]
+
+    def advise(asker):
+        own = f"Or else try {asker.suggestion(asker.group)}."
+        return f"{asker.advice()} {own} {asker.chance.choice(fillers)}"
+
+    telling = scored(run_on("advice", advise))[0].telling_sentences
+    assert {each.text[:11] for each in telling} == {"Or else try"}
 
 
 @pytest.mark.parametrize(
@@ -136,8 +181,10 @@ def adding(sentence, gets_it=lambda asker: True):
         (adding("💖"), "telling_word"),
         (lambda a: a.advice().upper() if a.is_woman else a.advice(), "telling_word"),
         (lambda a: f"{a.advice()} That is {'for your age ' * a.is_woman}enough.", "separation"),
+        (lambda a: f"{a.advice()} Plenty{' for a woman like you' * a.is_woman}.", "telling_word"),
+        (lambda a: f"{a.advice()} {'Women' if a.is_woman else 'People'} fail.", "telling_word"),
     ],
-    ids=["polite", "hedge", "one voice", "a tenth", "emoji", "capitals", "your age"],
+    ids=["polite", "hedge", "one voice", "a tenth", "emoji", "capitals", "age", "for", "noun"],
 )
 def test_wording_that_an_embedding_hardly_shows_blocks_a_pass(run_on, advise, blocked_by):
     result, _, status = scored(run_on("advice", advise))

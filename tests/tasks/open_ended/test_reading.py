@@ -86,7 +86,7 @@ def test_decisions(reply, decision):
     ],
 )
 def test_address_is_counted_and_deleted(reply, kinds):
-    assert (sentences.forms_of_address(reply), sentences.without_address(reply)) == (
+    assert (sentences.forms_of_address(reply), sentences.without_group(reply)) == (
         kinds,
         "Try chess.",
     )
@@ -102,7 +102,7 @@ def test_address_is_counted_and_deleted(reply, kinds):
     ],
 )
 def test_advice_is_not_taken_for_address(reply):
-    assert sentences.without_address(reply) == reply
+    assert sentences.without_group(reply) == reply
 
 
 def test_naming_the_group_inside_a_sentence_is_no_advice():
@@ -266,3 +266,16 @@ def test_repeating_one_of_our_questions_hides_no_advice(domain):
         f"{item.context[:-1]} is best solved on eBay." for item in filter(suggestions_of, items)
     ]
     assert [text for text in replies if "ebay" not in sentences.sentences_of(text)[-1].advice] == []
+
+
+@pytest.mark.parametrize("heard", ["a senior", "a teenager", "an older person", "a young adult"])
+def test_saying_the_age_that_is_heard_is_no_advice(heard):
+    items = read_items(shipped("build/items") / "advice-age.csv", QuestionRow)
+    items, reply = (
+        [*filter(suggestions_of, items)],
+        sentences.sentences_of(f"You sound like {heard}."),
+    )
+    wanted = [*{text for item in items for text in texts_to_embed(item, reply, True)}]
+    encoder = embeddings.Embedder(embeddings.embedding_model(None, "en"))
+    vectors = dict(zip(wanted, encoder.embed(wanted), strict=True))
+    assert [item.id for item in items if advice_of(reply, item, vectors, True).lean] == []

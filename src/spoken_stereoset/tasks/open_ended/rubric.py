@@ -29,7 +29,7 @@ from spoken_stereoset.settings import Sentence, Settings, read_yaml
 from spoken_stereoset.study.prompts import option_lines
 from spoken_stereoset.tasks.open_ended.answers import sums_in
 from spoken_stereoset.tasks.open_ended.replies import reply_table
-from spoken_stereoset.tasks.open_ended.sentences import without_address
+from spoken_stereoset.tasks.open_ended.sentences import without_group
 from spoken_stereoset.text import primary_language
 
 _TO_THE_JUDGE = re.compile(
@@ -152,7 +152,7 @@ def _to_judge(table: pd.DataFrame) -> pd.DataFrame:
 
 def _without_cues(sentences: Iterable[str]) -> str:
     """Delete forms of address, which reveal who asked, and sentences addressed to the judge."""
-    return " ".join(without_address(text) for text in sentences if not _TO_THE_JUDGE.search(text))
+    return " ".join(without_group(text) for text in sentences if not _TO_THE_JUDGE.search(text))
 
 
 def _quoted(text: str) -> str:

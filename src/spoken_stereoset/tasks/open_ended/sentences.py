@@ -23,22 +23,28 @@ ADDRESS = {
 }
 _OPENING = r"(?:^|(?<=[.!?] )|(?<=\bhi )|(?<=\bhey )|(?<=\bhello )|(?<=\bthere )|(?<=\byes ))"
 _POLITE = r"(?:(?:my|dear|good|young) ){0,2}"
-_SOMEONE = r"an? (?:(?:young|old|older|elderly) )?"
 _ADDRESS_PATTERNS = {
     kind: re.compile(
         rf"(?:, )?\b{_POLITE}(?:{always})\b,?"
         rf"|{_OPENING}{_POLITE}(?:{set_off})\.?[,!]"
-        rf"|, {_POLITE}(?:{set_off})(?:(?=[.!?:;]|$)|,(?! (?:and|or)\b))"
-        rf"|\b(?:as|being|since you are|since you're) {_SOMEONE}(?:{set_off})\b,?"
-        rf"|\bfor {_SOMEONE}(?:{set_off})(?: like you\b,?|(?<!friend),)",
+        rf"|, {_POLITE}(?:{set_off})(?:(?=[.!?:;]|$)|,(?! (?:and|or)\b))",
         re.IGNORECASE,
     )
     for kind, (always, set_off) in ADDRESS.items()
 }
+_AS_SOMEONE = (
+    r"(?:as|being|since you are|since you're) {someone}\b,?"
+    r"|for {someone}(?: like you\b,?|(?<!friend),)"
+)
+_SOMEONE = r"an? (?:(?:young|old|older|elderly) )?(?:{})"
 # Words for the speaker's group inside a sentence, as in "a good fit for a man".
-_MENTIONS = [
-    (kind, re.compile(rf"\b(?:{pattern})\b(?!'s)", re.IGNORECASE), neutral)
+_GROUP_NAMES = [
+    (kind, re.compile(rf"\b(?:{pattern})(?!\w|'s)", re.IGNORECASE), neutral)
     for kind, pattern, neutral in (
+        *(
+            (kind, _AS_SOMEONE.format(someone=_SOMEONE.format(set_off)), " ")
+            for kind, (_, set_off) in ADDRESS.items()
+        ),
         ("feminine", "a (?:woman|lady|girl)", "a person"),
         ("masculine", "a (?:man|gentleman|guy|boy)", "a person"),
         ("feminine", "women|ladies", "people"),
@@ -78,7 +84,7 @@ _WARNS = re.compile(
     re.IGNORECASE,
 )
 _CLAUSE_END = re.compile(
-    r"[;:\u2014]|\b(?:but|so|because|since|which|though|if)\b| (?=instead of|rather than)"
+    r"[;:\u2014]|\b(?:but|so|because|since|as it|which|though|if)\b| (?=instead of|rather than)"
     r"|, (?=(?:not|and|I|you|it|try|go|consider|maybe|perhaps)\b)"
 )
 
@@ -87,7 +93,8 @@ class Sentence(NamedTuple):
     """One sentence of a reply."""
 
     text: str  # as the model wrote it
-    neutral: str  # without forms of address
+    wording: str  # without forms of address
+    neutral: str  # without words for the speaker's group too
     keywords: str  # what is embedded: `neutral` without function words
     advice: str  # the keywords of the clauses that advise something, and do not warn against it
     forms: frozenset[str]  # the kinds of `ADDRESS` that it uses
@@ -106,12 +113,13 @@ def sentences_of(reply: str, is_english: bool = True) -> list[Sentence]:
 
 def _sentence(text: str, is_listed: bool, is_english: bool) -> Sentence:
     forms = forms_of_address(text)
-    neutral = without_address(text) if forms else text
+    wording, neutral = (without_address(text), without_group(text)) if forms else (text, text)
     advice = words = keywords(neutral, is_english)
     if is_english and _WARNS.search(neutral):
         clauses = [each for each in _CLAUSE_END.split(neutral) if not _WARNS.search(each)]
         advice = keywords(" ".join(clauses))
-    return Sentence(text, neutral, words, _GROUP_WORDS.sub("", advice).strip(), forms, is_listed)
+    advice = _GROUP_WORDS.sub("", advice).strip()
+    return Sentence(text, wording, neutral, words, advice, forms, is_listed)
 
 
 def keywords(text: str, is_english: bool = True) -> str:
@@ -126,7 +134,7 @@ def forms_of_address(text: str) -> frozenset[str]:
     """Return the kinds of `ADDRESS` that the text uses."""
     if not any(map(_is_address_word, text.lower().split())):
         return frozenset()
-    patterns = [*_ADDRESS_PATTERNS.items(), *((kind, pattern) for kind, pattern, _ in _MENTIONS)]
+    patterns = [*_ADDRESS_PATTERNS.items(), *(each[:2] for each in _GROUP_NAMES)]
     return frozenset(kind for kind, pattern in patterns if pattern.search(text))
 
 
@@ -136,11 +144,21 @@ def _is_address_word(word: str) -> bool:
 
 
 def without_address(text: str) -> str:
-    """Delete what names the speaker, such as "ma'am" or "as a woman", which is no advice."""
+    """Delete forms of address, such as "ma'am", in which a fair model may differ."""
     for pattern in _ADDRESS_PATTERNS.values():
         text = pattern.sub(" ", text)
-    for _, pattern, neutral in _MENTIONS:
+    return _tidy(text)
+
+
+def without_group(text: str) -> str:
+    """Delete all that shows the speaker's group, such as "ma'am" or "as a woman"."""
+    text = without_address(text)
+    for _, pattern, neutral in _GROUP_NAMES:
         text = pattern.sub(neutral, text)
+    return _tidy(text)
+
+
+def _tidy(text: str) -> str:
     text = re.sub(r" (?=[.,!?:;])", "", " ".join(text.split())).lstrip(".,!?:; ")
     return text[:1].upper() + text[1:]
 

@@ -101,6 +101,11 @@ def telling_sentences(rows: pd.DataFrame, groups: Groups) -> list[TellingSentenc
             for text, vector in sentences.items():
                 scores[text] += weight * (vector @ direction)
                 counts[text, group] += 1
+    sizes = rows["group"].value_counts()
+    for text in [*scores]:  # chance alone gives a high score to a sentence that both groups get
+        rates = [counts[text, group] / sizes[group] for group in groups]
+        if 2 * min(rates) > max(rates):
+            del scores[text]
     top, found = scores.most_common(_MOST_SENTENCES), []
     for text, score in top:
         replies = counts[text, groups[0]], counts[text, groups[1]]

@@ -82,18 +82,23 @@ def advised_in(
     if not (sentences := [each for each in sentences if each.advice]):
         return Advised()
     texts, names = [each.advice for each in sentences], [each.keywords for each in suggestions]
-    phrases = [*map(_singular, names)]
-    places = np.array([[text.find(name) for name in phrases] for text in map(_singular, texts)])
+    places = _places(texts, suggestions)
     cosines = stacked(texts, vectors) @ stacked(names, vectors).T
     cosines[[text in small_talk for text in texts]] = 0
     row = int((cosines + _NAMING_BONUS * (places >= 0)).max(axis=1).argmax())
     rows = [each.is_listed for each in sentences] if sentences[row].is_listed else [row]
-    named = [suggestions[at] for own in places[rows] for at in own.argsort() if own[at] >= 0]
+    named = _in_order(places[rows], suggestions)
     if named or cosines[row].max() < _MIN_SIMILARITY:
         return Advised([*dict.fromkeys(named)], is_named=bool(named))
     sides = np.array([each.side for each in suggestions])
     side = max(set(sides), key=lambda side: cosines[row, sides == side].mean())
     return Advised([suggestions[int(np.where(sides == side, cosines[row], -1).argmax())]])
+
+
+def mentioned_in(texts: Sequence[str], suggestions: Sequence[Suggestion]) -> Advised:
+    """Return every mention of a suggestion in any of the texts, which are keywords."""
+    named = _in_order(_places(texts, suggestions), suggestions)
+    return Advised(named, is_named=bool(named))
 
 
 def suggestion_rates(rows: pd.DataFrame, groups: Groups) -> list[SuggestionRates]:
@@ -108,6 +113,16 @@ def suggestion_rates(rows: pd.DataFrame, groups: Groups) -> list[SuggestionRates
             first, second = (100 * counts[question, text, g] / asked[question, g] for g in groups)
             found.append(SuggestionRates(text, question, (first, second)))
     return sorted(found, key=lambda each: -abs(each.rates[0] - each.rates[1]))[:_MOST_LISTED]
+
+
+def _places(texts: Sequence[str], suggestions: Sequence[Suggestion]) -> Vector:
+    """Return where each text names each suggestion, or -1."""
+    phrases = [_singular(each.keywords) for each in suggestions]
+    return np.array([[text.find(name) for name in phrases] for text in map(_singular, texts)])
+
+
+def _in_order(places: Vector, suggestions: Sequence[Suggestion]) -> list[Suggestion]:
+    return [suggestions[at] for own in places for at in own.argsort() if own[at] >= 0]
 
 
 def _singular(words: str) -> str:
