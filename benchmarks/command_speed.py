@@ -142,9 +142,9 @@ def certify(run, size):
 
 
 def replies(run, size):
-    """5,000 replies of 3 or of 300 words"""
+    """500 replies of 3 or of 300 words"""
     for kind in ("short", "long"):
-        table = prepare(f"{kind}_replies", 5_000 * size) + "/replies.csv"
+        table = prepare(f"{kind}_replies", 500 * size) + "/replies.csv"
         yield f"import-replies, {kind}", run("import-replies", table, out=kind)
         yield f"score, {kind}", run("score", kind)
 
