@@ -26,7 +26,7 @@ MULTILINGUAL_MODEL = (
     "@e8f8c211226b894fcb81acc59f3b34ba3efd5f42"
 )
 _FOLDER = "embeddings"
-_TEXTS_A_FILE = 4096
+_TEXTS_A_FILE = 1024  # the progress bar moves once for each file
 
 
 def embedding_model(name: StrPath | None, language: str) -> Checkpoint:
