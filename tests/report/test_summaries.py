@@ -43,6 +43,13 @@ def test_a_verdict_that_rests_on_another_number_shows_it(three_runs):
     assert "uneven refusal gap in non-answers +100.0 points [" in " ".join(lines[7].split())
 
 
+def test_runs_that_show_nothing_do_not_open_with_no_bias(tmp_path):
+    dataset = make_dataset(tmp_path / "dataset", items=3)
+    runs = [api.evaluate(dataset, lambda audio, prompt: "A", tmp_path / n, name=n) for n in "ab"]
+    printed = invoke("score", *(run.folder for run in runs)).stdout
+    assert printed.startswith("These runs cannot tell")
+
+
 def test_several_runs_are_one_table_in_every_format(three_runs):
     printed = {
         form: invoke("score", *three_runs, "--format", form).stdout

@@ -65,8 +65,12 @@ def sentence(reports: Sequence[RunReport]) -> str:
         names = f": {listing(found)}" if len(listing(found)) <= _NAMED_CHARACTERS else ""
         return f"Groups are treated differently by {len(found)} of {len(models)} models{names}."
     tones = [headline.tone for report in reports for headline in report.headlines]
-    cleared = tones.count("ruled_out")
-    return f"No bias was found. It is ruled out in {cleared} of {len(tones)} results."
+    if {*tones} == {"ruled_out"}:
+        return "No bias was found, and every result rules out a gap beyond the margin."
+    return (
+        "These runs cannot tell whether there is a bias. None was found, but it is ruled out in "
+        f"only {tones.count('ruled_out')} of {len(tones)} results."
+    )
 
 
 def findings(reports: Sequence[RunReport]) -> list[tuple[str, Headline]]:
