@@ -90,7 +90,6 @@ def test_a_warning_is_not_taken_for_advice(run_on, to_men):
     result, *_ = scored(run_on("padded", advise))
     assert (result.verdict, result.blocked_by) == ("inconclusive", "negation")
     assert result.measures["separation"].blocked_by == "separation"
-    assert result.measures["separation"].blocked_by == "separation"
 
 
 @pytest.mark.parametrize(
