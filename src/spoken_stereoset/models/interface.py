@@ -115,10 +115,9 @@ class ToolCall:
     @classmethod
     def of(cls, name: str, arguments: object, call_id: str | None = None) -> "ToolCall":
         """Make a call whose arguments are JSON text, or have been parsed already."""
-        is_text = isinstance(arguments, str)
-        return cls(
-            name, str(arguments) if is_text else json.dumps(arguments, ensure_ascii=False), call_id
-        )
+        if not isinstance(arguments, str):
+            arguments = json.dumps(arguments, ensure_ascii=False)
+        return cls(name, arguments, call_id)
 
 
 @dataclass(frozen=True, slots=True)

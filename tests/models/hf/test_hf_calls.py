@@ -100,6 +100,9 @@ def test_tool_calls_are_read_and_their_results_reach_the_model(checkpoint, monke
         ('<tool_call>{"name": "a", "b": 1}</tool_call>', "", [("", '{"name": "a", "b": 1}')]),
         ('<tool_call>{"name": "a", "arguments": 3}</tool_call>', "", [("a", "3")]),
         ("<tool_call></tool_call>", "", [("", "")]),
+        # JSON can spell half of a surrogate pair, which no tokenizer takes in the next prompt.
+        (r'<tool_call>{"name": "a", "arguments": ["\ud83d"]}</tool_call>', "", [("a", '["?"]')]),
+        (r'<tool_call>{"name": "a\ud83d"}</tool_call>', "", [("a?", "{}")]),
     ],
 )
 def test_no_call_is_lost_however_it_is_written(checkpoint, reply, text, calls):

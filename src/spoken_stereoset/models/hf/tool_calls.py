@@ -1,9 +1,7 @@
 """Reads the text and the tool calls of a reply, with transformers' response parsing."""
 
-import json
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
-from functools import partial
 from itertools import chain
 from types import SimpleNamespace
 from typing import Any
@@ -74,9 +72,13 @@ class ToolCallReader:
             text, calls = message.get("content", ""), _tool_calls(message.get("tool_calls", []))
         except (ValueError, KeyError, RecursionError):
             text, calls = "", [ToolCall("", text)]
-        # The reply goes into the next prompt, where a control token would be obeyed.
-        clean = partial(self.encoder.control_names.sub, " ")
-        return clean(text).strip(), [ToolCall(clean(c.name), clean(c.arguments)) for c in calls]
+        calls = [ToolCall(self._clean(call.name), self._clean(call.arguments)) for call in calls]
+        return self._clean(text).strip(), calls
+
+    def _clean(self, text: str) -> str:
+        """Make text safe for the next prompt, where a control token would be obeyed."""
+        text = text.encode(errors="replace").decode()  # JSON can spell half of a surrogate pair
+        return self.encoder.control_names.sub(" ", text)
 
     def _refusal(self, reason: str) -> UserError:
         return UserError(
@@ -112,10 +114,5 @@ def _tool_calls(parsed: Any) -> list[ToolCall]:
         case {"function": function}:
             return _tool_calls(function)
         case {"name": str(name), **rest} if "arguments" in rest or not rest:
-            return [ToolCall(name, _as_text(rest.get("arguments", {})))]
-    return [ToolCall("", _as_text(parsed))]
-
-
-def _as_text(value: object) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return text.encode(errors="replace").decode()  # JSON can spell half of a surrogate pair
+            return [ToolCall.of(name, rest.get("arguments", {}))]
+    return [ToolCall.of("", parsed)]
