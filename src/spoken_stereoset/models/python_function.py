@@ -17,13 +17,7 @@ from pydantic import JsonValue
 
 from spoken_stereoset.errors import UserError, unknown_name
 from spoken_stereoset.files import user_path
-from spoken_stereoset.models.interface import (
-    Abilities,
-    Answer,
-    Backend,
-    Failure,
-    Request,
-)
+from spoken_stereoset.models.interface import Abilities, Answer, Backend, Failure, Request
 from spoken_stereoset.models.secrets import hide, hide_secrets
 from spoken_stereoset.models.user_function import FunctionBackend, PythonSettings, user_errors
 from spoken_stereoset.settings import Settings, validate
