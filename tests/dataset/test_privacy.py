@@ -34,6 +34,13 @@ def test_a_corpus_column_is_transcribed_only_on_request_and_then_resumes(tmp_pat
     assert api.transcribe(corpus, transcriber, asked.folder).answers() == asked.answers()
 
 
+def test_a_column_that_is_left_out_is_not_stored_whatever_its_case(tmp_path):
+    corpus = kaldi(tmp_path / "corpus", ROWS)
+    run = api.transcribe(corpus, transcriber, tmp_path / "run", column=["Diagnosis=", "AGE="])
+    assert not private_words_in(run.folder)
+    assert {tuple(voice.groups) for voice in run.manifest.setup.dataset.voices} == {("gender",)}
+
+
 @pytest.mark.parametrize("task", [api.transcribe, api.certify])
 def test_a_run_on_a_table_keeps_no_file_speaker_or_uncompared_column(tmp_path, task):
     path = table(tmp_path / "corpus", people(1))

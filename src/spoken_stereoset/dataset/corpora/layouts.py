@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -35,6 +36,7 @@ _QUOTED = re.compile(r'"(?:[^"]|"")*"')
 def open_corpus(source: StrPath, options: CorpusOptions) -> Corpus:
     """Open a corpus in a folder, a table or a Hub repository."""
     path = user_path(source)
+    options = replace(options, columns={plain_name(n): c for n, c in options.columns.items()})
     if repo := hub.repo_named_by(source):
         return _with_datasets(hub.pin(repo), options)
     if not path.exists():

@@ -34,7 +34,8 @@ class CorpusSample(LooseRecordings):
     ) -> None:
         super().__init__(Path())
         known, rng = read_speakers(corpus, options.groups), random.Random(0)
-        compared = {*map(plain_name, options.columns), *filter(is_demographic, known.left_out)}
+        asked = (plain_name(name) for name, column in options.columns.items() if column)
+        compared = {*asked, *filter(is_demographic, known.left_out)}
         compared.update(*(voice.groups for voice in resumed_voices))
         for column in sorted(known.left_out.keys() - compared):
             say(
