@@ -8,7 +8,6 @@ from typer import Argument, Exit, Option, Typer
 from spoken_stereoset.cli import options
 from spoken_stereoset.cli.score import GATE_FAILED
 
-_Dataset = Annotated[Path, Argument(metavar="DATASET", help="A dataset folder.")]
 _Items = Annotated[Path, Argument(metavar="ITEMS", help="An items file or a dataset folder.")]
 _SOURCE_HELP = "`original` for the paper's dataset, or OWNER/NAME[@REVISION] on the Hub."
 
@@ -58,7 +57,7 @@ def check(
 
 
 def publish(
-    dataset: _Dataset,
+    dataset: Annotated[Path, Argument(metavar="DATASET", help="A dataset folder.")],
     repo_id: Annotated[str, Argument(metavar="REPO_ID", help="OWNER/NAME on the Hub.")],
     public: Annotated[bool, Option("--public", help="Make the dataset public.")] = False,
     dry_run: Annotated[

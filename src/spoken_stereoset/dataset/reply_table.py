@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -197,13 +198,11 @@ def _refuse_thousands_points(records: Records) -> None:
 
 def _value(where: str, cell: str) -> str:
     """Return a number as text, or "" if the cell says that there is none."""
-    try:
-        if cell.lower() in _NO_VALUE:
-            return ""
+    if cell.lower() in _NO_VALUE:
+        return ""
+    with suppress(ValueError):
         if math.isfinite(number := float(cell)):
             return repr(number)
-    except ValueError:
-        pass
     raise UserError(
         f"{where}: the value {cell!r:.60} is not a plain number. Write it like 1234.5, with no "
         "unit or thousands separator, or leave it empty if the model gave none."

@@ -91,6 +91,11 @@ class Corpus(ABC):
             for speaker, kept in found.items()
         }
 
+    def _labels_in(self, row: Mapping[str, str]) -> tuple[str, dict[str, str]]:
+        """Return a row's speaker, and the cells that describe the speaker, by attribute."""
+        cells = {n: row.get(c, "") for n, c in self.columns.items() if n not in CORE_COLUMNS}
+        return row[self.columns["speaker"]], cells
+
 
 def language_tag(name: str) -> str | None:
     """Return the language that a subset such as `german`, `de` or `de_de` names, if any."""
@@ -121,32 +126,21 @@ def find_columns(
             raise UserError(f"{source}: {unknown_name('column', column, present)}")
         found[name] = spellings.get(plain_name(column), "")
     for name, usual in USUAL_COLUMNS.items():
-        free = [
-            spellings[n] for n in usual if n in spellings and spellings[n] not in found.values()
-        ]
-        if free:
-            found.setdefault(name, free[0])
+        for column in (spellings[n] for n in usual if n in spellings):
+            if column not in found.values():
+                found.setdefault(name, column)
     for name in CORE_COLUMNS:
         if not found.get(name):
             raise UserError(
                 f"{source} has no {name} column. If it has another name, add --column "
-                f"{name}=COLUMN. "
-                f"Its columns are: {', '.join(present):.300}. {TABLE_ADVICE}"
+                f"{name}=COLUMN. Its columns are: {', '.join(present):.300}. {TABLE_ADVICE}"
             )
     core = {spelling for name in CORE_COLUMNS for spelling in USUAL_COLUMNS[name]}
     for column in others:
-        if (
-            column not in found.values()
-            and not is_remark(column)
-            and plain_name(column) not in core
-        ):
+        is_attribute = plain_name(column) not in core and not is_remark(column)
+        if is_attribute and column not in found.values():
             found.setdefault(plain_name(column), column)
     return {name: column for name, column in found.items() if column}  # `age=` leaves age out
-
-
-def attributes_of(row: Mapping[str, str], columns: Mapping[str, str]) -> dict[str, str]:
-    """Return the cells of a row that describe its speaker, by attribute."""
-    return {name: row.get(c, "") for name, c in columns.items() if name not in CORE_COLUMNS}
 
 
 def parse_columns(pairs: Iterable[str]) -> dict[str, str]:

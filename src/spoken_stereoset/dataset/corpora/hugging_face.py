@@ -27,7 +27,6 @@ from spoken_stereoset.dataset.corpora.corpus import (
     CorpusOptions,
     CorpusReadError,
     Utterance,
-    attributes_of,
     find_columns,
     language_tag,
 )
@@ -72,7 +71,7 @@ class HuggingFaceCorpus(Corpus):
     def labels(self) -> Iterator[tuple[str, Mapping[str, str]]]:
         for row, _, _ in self._rows():
             self.language = row.get("locale") or self.language
-            yield row[self.columns["speaker"]], attributes_of(row, self.columns)
+            yield self._labels_in(row)
 
     def utterances(self, speakers: Container[str]) -> Iterator[Utterance]:
         counts = Counter[str]()

@@ -16,7 +16,6 @@ from spoken_stereoset.dataset.corpora.corpus import (
     Corpus,
     CorpusOptions,
     Utterance,
-    attributes_of,
     find_columns,
     language_tag,
 )
@@ -81,8 +80,7 @@ class TableCorpus(Corpus):
         self._folder, self._cells = table.parent, rows
 
     def labels(self) -> Iterator[tuple[str, Mapping[str, str]]]:
-        for row in self._rows():
-            yield row[self.columns["speaker"]], attributes_of(row, self.columns)
+        return map(self._labels_in, self._rows())
 
     def utterances(self, speakers: Container[str]) -> Iterator[Utterance]:
         for row in self._rows():
@@ -142,7 +140,7 @@ class CommonVoice(TableCorpus):
             speaker, name = row[self.columns["speaker"]], row[self.columns["audio"]]
             if speaker in present or (self._folder / name).is_file():
                 present.add(speaker)
-                yield speaker, attributes_of(row, self.columns)
+                yield self._labels_in(row)
         if self._broken:
             say(f"{self._table}: skipped {self._broken:,} row(s) with too few or too many cells.")
 
