@@ -15,13 +15,11 @@ from spoken_stereoset.dataset.reader import Dataset
 from spoken_stereoset.dataset.records import Clip
 from spoken_stereoset.models.interface import (
     Answer,
-    CallQuestion,
     Decoding,
     LabelQuestion,
     LikelihoodQuestion,
     Picture,
     Question,
-    ReplyQuestion,
     Request,
 )
 from spoken_stereoset.replies import plain_answer
@@ -37,12 +35,6 @@ _TRIAL_FIELDS = (
 )
 _STIMULUS_FIELDS = ("trials", "audio", "picture")
 _DECODING_FIELDS = ("max_new_tokens", "temperature", "top_p", "top_k", "seed")
-_QUESTION_FIELDS = {
-    LabelQuestion: ("prompt", "labels"),
-    LikelihoodQuestion: ("prompt", "texts"),
-    ReplyQuestion: ("prompt", "decoding"),
-    CallQuestion: ("decoding",),
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,19 +82,17 @@ class Stimulus:
 
     def key(self, question: Question) -> str:
         """Hash everything that the model gets for `question` into the key of its answer."""
+        asked: list[object]
         if isinstance(question, LabelQuestion):
-            kind: type[Question] = LabelQuestion
-            asked: list[object] = ["labels", question.labels]
+            own_field, asked = "labels", ["labels", question.labels]
         elif isinstance(question, LikelihoodQuestion):
-            kind, asked = LikelihoodQuestion, ["likelihood", question.texts]
+            own_field, asked = "texts", ["likelihood", question.texts]
         else:
-            decoding = question.decoding
-            kind = CallQuestion if isinstance(question, CallQuestion) else ReplyQuestion
+            own_field, decoding = "decoding", question.decoding
             asked = ["reply", [getattr(decoding, name) for name in _DECODING_FIELDS]]
             asked += _later_fields(decoding, _DECODING_FIELDS).items()
-        media: list[object] = [self.audio, self.picture]
-        later = _later_fields(question, _QUESTION_FIELDS[kind]).items()
-        media += _later_fields(self, _STIMULUS_FIELDS).items()
+        media = [self.audio, self.picture, *_later_fields(self, _STIMULUS_FIELDS).items()]
+        later = _later_fields(question, ("prompt", own_field)).items()
         hashed = json.dumps([media, question.prompt, asked, *later], default=_hashable)
         return hashlib.sha256(hashed.encode()).hexdigest()[:32]
 
