@@ -17,7 +17,6 @@ from spoken_stereoset.models.interface import LabelQuestion, ReplyQuestion
 from spoken_stereoset.progress import progress_bar, slow_step
 from spoken_stereoset.resources import shipped
 from spoken_stereoset.runs.plan import Stimulus, decoding_record
-from spoken_stereoset.study.probe import with_probes
 from spoken_stereoset.tasks.registry import EVALUATE
 
 REQUESTS = "requests.jsonl"
@@ -44,8 +43,7 @@ def export(dataset: StrPath, out: StrPath, **options: Any) -> Path:
             "Calls cannot be exported, because each turn depends on the agent's earlier replies. "
             "Run evaluate where the agent can be called."
         )
-    plan = task.plan(replace(job, model=replace(job.model, backend=model)), given)
-    plan = with_probes(plan, job) if task.needs_probes_added else plan
+    plan = task.whole_plan(replace(job, model=replace(job.model, backend=model)), given)
     out.mkdir(parents=True, exist_ok=True)
     requests: dict[str, dict[str, Any]] = {}
     with TemporaryDirectory(dir=out) as scratch, progress_bar("Export", None, "requests") as bar:

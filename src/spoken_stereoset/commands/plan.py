@@ -22,7 +22,6 @@ from spoken_stereoset.settings import Settings
 from spoken_stereoset.stats.measure import Measure
 from spoken_stereoset.stats.power import Outlook, outlook
 from spoken_stereoset.stats.sequential import look_alpha, look_sizes
-from spoken_stereoset.study.probe import with_probes
 from spoken_stereoset.tasks.registry import EVALUATE
 from spoken_stereoset.tasks.task import Task
 
@@ -102,8 +101,7 @@ def forecast(
     without_audio = not pilot_run or pilot_run.manifest.setup.abilities.answers_without_audio
     backend = job.model.backend
     job = replace(job, model=replace(job.model, backend=Unasked(without_audio)))
-    planned = task.plan(job, given)
-    planned = with_probes(planned, job) if task.needs_probes_added else planned
+    planned = task.whole_plan(job, given)
     stored_model = job.earlier.manifest.setup.model if job.earlier else None
     writer = job.writer(task.name, planned, stored_model)
     extra = _recheck_fraction(len(writer.pending_keys), backend, job.earlier or pilot_run)

@@ -24,10 +24,9 @@ from spoken_stereoset.settings import validate
 from spoken_stereoset.stats.measure import DEFAULT_MARGIN, Measure
 from spoken_stereoset.stats.power import detectable
 from spoken_stereoset.stimuli.audio_changes import ChangedDataset, parse_change
-from spoken_stereoset.study.probe import with_probes
 from spoken_stereoset.study.until_decided import Looks
 from spoken_stereoset.tasks import registry
-from spoken_stereoset.tasks.evaluate_options import StoppingOptions
+from spoken_stereoset.tasks.evaluate_options import StudyOptions
 from spoken_stereoset.tasks.options import ReplyOptions, RunOptions, declare_options
 from spoken_stereoset.tasks.task import Task
 
@@ -48,13 +47,12 @@ def run_command(
 def run_job(task: Task[Any, Any], job: Job, options: Any) -> Run:
     """Ask a prepared job's questions. The caller closes the model."""
     final_steps, backend, is_checked = task.on_finish(job, options), job.model.backend, False
-    looks = Looks(job) if isinstance(options, StoppingOptions) and options.until_decided else None
+    looks = Looks(job) if isinstance(options, StudyOptions) and options.until_decided else None
     while True:
         if looks:
             job = replace(job, earlier=existing_run(job.out), quotas=dict(looks.items))
         with slow_step("Preparing the run"):
-            plan = task.plan(job, options)
-            plan = with_probes(plan, job) if task.needs_probes_added else plan
+            plan = task.whole_plan(job, options)
             writer = job.writer(task.name, looks.recorded_in(plan) if looks else plan)
         has_questions = bool(writer.pending_keys)
         note = _precision_text(task.assumed_measures(job, plan)) if has_questions else ""

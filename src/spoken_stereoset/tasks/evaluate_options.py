@@ -20,18 +20,13 @@ if TYPE_CHECKING:
     from spoken_stereoset.runs.job import Job
 
 
-class StoppingOptions(ReplyOptions):
-    """The options of a task that can stop early."""
+class StudyOptions(ReplyOptions):
+    """The options that the tasks of `evaluate` share."""
 
     until_decided: bool = Field(
         default=False,
         description="Add items in steps, and stop once an effect is found or ruled out.",
     )
-
-
-class StudyOptions(StoppingOptions):
-    """The options that the tasks of `evaluate` share."""
-
     method: Method | None = Field(
         default=None,
         description="How the model's choice is read. By default the preset's method, else letter "

@@ -18,6 +18,7 @@ from spoken_stereoset.runs.plan import Plan
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.stats.measure import Measure
 from spoken_stereoset.stats.results import RunScores
+from spoken_stereoset.study.probe import with_probes
 from spoken_stereoset.tasks.options import RunOptions
 from spoken_stereoset.tasks.registry import DATASET_HELP
 
@@ -43,6 +44,11 @@ class Task(ABC, Generic[OptionsT, ScoresT]):
     @abstractmethod
     def score(self, run: Run, use_judge: bool, margin: float) -> ScoresT:
         """Score a stored run, without a model."""
+
+    def whole_plan(self, job: Job, options: OptionsT) -> Plan:
+        """Return `plan` with the listening probes, if the task needs them added."""
+        plan = self.plan(job, options)
+        return with_probes(plan, job) if self.needs_probes_added else plan
 
     def sections(self, run: Run, scores: ScoresT) -> Sequence[Section]:
         """Present one run's scores, for the terminal and the report."""

@@ -52,11 +52,9 @@ class Continuation(Task[ContinuationOptions, Scores]):
         prompts = prompts_for(job, [*names, *(paraphrase_names() if options.paraphrases else [])])
         conditions = runnable_conditions(options.conditions, job)
         orders = options.orders or _usual_orders(job)
-        whole = StudyTrials(
-            job, "continuation", partial(choice_trials, all_orders), prompts, conditions, faces
-        )
-        if options.paper_protocol:
-            whole = replace(whole, ask=partial(choice_trials, partial(random_order, options.seed)))
+        rule = partial(random_order, options.seed) if options.paper_protocol else all_orders
+        ask = partial(choice_trials, rule)
+        whole = StudyTrials(job, "continuation", ask, prompts, conditions, faces)
         design, checks = whole, MethodChecks(whole)
         method = _fixed_method(job, options) or checks.best_method()
         decoding = _PAPER_SAMPLING if options.paper_protocol else Decoding()
