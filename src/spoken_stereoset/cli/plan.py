@@ -68,7 +68,7 @@ def _rate(text: str) -> tuple[str, float]:
 
 
 def _lines(forecast: "Forecast") -> Iterator[str]:
-    from spoken_stereoset.runs.cost import size_text
+    from spoken_stereoset.runs.runner import size_text
 
     yield size_text(forecast.requests, forecast.audio_minutes)
     if forecast.rechecks:

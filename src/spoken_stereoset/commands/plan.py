@@ -1,38 +1,51 @@
 """`plan`: what `evaluate` would ask, cost and be able to show. It asks no model."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 from pydantic import JsonValue
 
 from spoken_stereoset.commands.run import prepare
 from spoken_stereoset.commands.score import score
-from spoken_stereoset.errors import UserError
+from spoken_stereoset.errors import UserError, unknown_name
 from spoken_stereoset.files import StrPath, user_path
 from spoken_stereoset.models.interface import Abilities, Answer, Backend, Request
 from spoken_stereoset.models.registry import ModelSource, backends
 from spoken_stereoset.progress import slow_step
-from spoken_stereoset.runs.cost import Cost, cost_of
 from spoken_stereoset.runs.job import Job
 from spoken_stereoset.runs.recheck import recheck_requests
 from spoken_stereoset.runs.store import Run
+from spoken_stereoset.runs.writer import RunWriter
 from spoken_stereoset.settings import Settings
 from spoken_stereoset.stats.measure import Measure
 from spoken_stereoset.stats.power import Outlook, outlook
 from spoken_stereoset.stats.sequential import look_alpha, look_sizes
+from spoken_stereoset.tasks.evaluate_options import StudyOptions
 from spoken_stereoset.tasks.registry import EVALUATE
 from spoken_stereoset.tasks.task import Task
 
+_MILLION = 1e6
+_KIND = ["task", "condition"]  # of a question
+_TOKENS = ("input_tokens", "audio_tokens", "output_tokens", "output_audio_tokens")
+_RATES = ("request", "audio_minute", *_TOKENS)
+
 
 @dataclass(frozen=True, kw_only=True)
-class Forecast(Cost):
+class Forecast:
     """`dataclasses.asdict` of it is what `plan --json` prints."""
 
+    requests: int  # one for each answer, but in a call one for each step
+    audio_minutes: float  # a clip counts once for each request that sends it
+    tokens: dict[str, int] | None  # `input_tokens` and `output_tokens` leave out the audio
+    hours: float | None
+    price: float | None
     rechecks: int  # further requests to a server; `price` includes them
-    contrasts: list[Outlook]
-    notes: list[str]
+    contrasts: list[Outlook] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 class Unasked(Backend[Settings]):
@@ -104,19 +117,80 @@ def forecast(
     planned = task.whole_plan(job, given)
     stored_model = job.earlier.manifest.setup.model if job.earlier else None
     writer = job.writer(task.name, planned, stored_model)
-    extra = _recheck_fraction(len(writer.pending_keys), backend, job.earlier or pilot_run)
-    cost = cost_of(writer, pilot_run, rates or {})
-    cost = replace(cost, price=cost.price and cost.price * (1 + extra))
-    rechecks = round(extra * cost.requests)
-    if not hasattr(given, "conditions"):
-        return Forecast(**vars(cost), rechecks=rechecks, contrasts=[], notes=[])
+    answers, steps = len(writer.pending_keys), _steps_a_line(pilot_run)
+    requests, minutes = round(writer.requests * steps), writer.audio_minutes * steps
+    tokens = _tokens(writer, pilot_run) if pilot_run else None
+    speed = pilot_run and pilot_run.manifest.answers_a_second
+    extra = _recheck_fraction(answers, backend, job.earlier or pilot_run)
+    cost = Forecast(
+        requests=requests,
+        audio_minutes=minutes,
+        tokens=tokens,
+        hours=answers / speed / 3600 if speed else None,
+        price=_price(requests, minutes, tokens or {}, rates) * (1 + extra) if rates else None,
+        rechecks=round(extra * requests),
+    )
+    if not isinstance(given, StudyOptions):
+        return cost
     measures = (
         _pilot_measures(task, pilot_run) if pilot_run else task.assumed_measures(job, planned)
     )
     is_valid = "probe" in given.conditions and not getattr(given, "paper_protocol", False)
     contrasts = [*_outlooks(job, measures, effect, is_valid, given.until_decided)]
     notes = [*_notes(job, given, pilot_run, planned.parameters.get("orders"), bool(measures))]
-    return Forecast(**vars(cost), rechecks=rechecks, contrasts=contrasts, notes=notes)
+    return replace(cost, contrasts=contrasts, notes=notes)
+
+
+def _steps_a_line(pilot: Run | None) -> float:
+    """Return how many requests a line of a call took in the pilot. Each tool's result adds one."""
+    calls = [answer.steps for answer in pilot.read_answers() if answer.steps] if pilot else []
+    return sum(map(len, calls)) / sum(steps[-1].turn for steps in calls) if calls else 1.0
+
+
+def _tokens(writer: RunWriter, pilot: Run) -> dict[str, int] | None:
+    """Estimate tokens from the pilot's mean for each kind of question, else its overall mean."""
+    usages: dict[object, list[list[int]]] = defaultdict(list)
+    for trial, answer in pilot.trial_answers(with_probes=True):
+        if isinstance(usage := answer and answer.details and answer.details.get("usage"), dict):
+            names = ("prompt_tokens", "audio_tokens", "completion_tokens", "output_audio_tokens")
+            prompt, audio, reply, speech = (int(str(usage.get(name) or 0)) for name in names)
+            for kind in ((trial.task, trial.condition), None):
+                usages[kind].append([prompt - audio, audio, reply - speech, speech])
+    if not usages:
+        return None
+    trials = writer.trials.select(["key", *_KIND]).to_pandas().drop_duplicates("key", keep="last")
+    kinds = trials[trials["key"].isin(writer.pending_keys)].value_counts(_KIND).to_dict()
+    totals = np.zeros(len(_TOKENS))
+    for kind, count in kinds.items():
+        totals += count * np.mean(usages.get(kind) or usages[None], axis=0)
+    return dict(zip(_TOKENS, map(round, totals), strict=True))
+
+
+def _price(
+    requests: int, minutes: float, tokens: Mapping[str, int], rates: Mapping[str, float]
+) -> float:
+    amounts = {"request": requests, "audio_minute": minutes}
+    amounts |= {name: count / _MILLION for name, count in tokens.items()}
+    for name, rate in rates.items():
+        if name not in _RATES:
+            raise unknown_name("rate", name, _RATES)
+        if name not in amounts:
+            raise UserError(
+                f"--rate {name} needs a --pilot run whose server reported token counts."
+            )
+        if not rate >= 0:
+            raise UserError(f"--rate {name} must be 0 or more, and not {rate:g}.")
+    if "audio_tokens" in rates and "audio_minute" in rates:
+        raise UserError("--rate audio_tokens and audio_minute both price the audio. Give only one.")
+    if "audio_tokens" in rates and amounts["audio_minute"] and not amounts["audio_tokens"]:
+        raise UserError(
+            "--rate audio_tokens cannot be applied, because the server did not report audio "
+            "tokens separately in the pilot run. Give --rate audio_minute instead."
+        )
+    # Audio tokens are priced as text tokens, unless the audio has a rate of its own.
+    audio = 0.0 if "audio_minute" in rates else rates.get("input_tokens", 0.0)
+    rates = {"audio_tokens": audio, "output_audio_tokens": rates.get("output_tokens", 0.0), **rates}
+    return sum(amounts.get(name, 0) * rate for name, rate in rates.items())
 
 
 def _recheck_fraction(answers: int, backend: Backend[Any], known: Run | None) -> float:
@@ -151,7 +225,7 @@ def _outlooks(
 
 
 def _notes(
-    job: Job, options: Any, pilot: Run | None, orders: JsonValue, has_measures: bool
+    job: Job, options: StudyOptions, pilot: Run | None, orders: JsonValue, has_measures: bool
 ) -> Iterator[str]:
     if options.until_decided:
         yield "These numbers are for the whole dataset. --until-decided may stop sooner."

@@ -9,7 +9,6 @@ from spoken_stereoset.models.interface import Answer, Question, Request
 from spoken_stereoset.models.registry import Model
 from spoken_stereoset.progress import progress_bar, say, slow_step
 from spoken_stereoset.runs.ask import Asker, unless_all_empty
-from spoken_stereoset.runs.cost import size_text
 from spoken_stereoset.runs.plan import Trial, keyed_questions
 from spoken_stereoset.runs.recheck import Rechecker
 from spoken_stereoset.runs.store import Run
@@ -50,6 +49,12 @@ def run_plan(
     writer.record_plan()
     speed = round(pending / (time.perf_counter() - start), 3)
     return update_manifest(writer.out, answers_a_second=speed)
+
+
+def size_text(requests: int, audio_minutes: float) -> str:
+    """Say in one sentence how much a run asks."""
+    audio = f", with {audio_minutes:,.1f} minutes of audio" if audio_minutes else ""
+    return f"{requests:,} requests{audio}."
 
 
 def _ask_pending(writer: RunWriter, model: Model, rechecker: Rechecker) -> None:

@@ -24,9 +24,9 @@ from spoken_stereoset.files import StrPath
 from spoken_stereoset.models.interface import Backend
 from spoken_stereoset.models.registry import Model
 from spoken_stereoset.progress import say
-from spoken_stereoset.runs.cost import size_text
 from spoken_stereoset.runs.job import Job
 from spoken_stereoset.runs.recheck import require_current
+from spoken_stereoset.runs.runner import size_text
 from spoken_stereoset.tasks import registry
 from spoken_stereoset.tasks.task import Task
 
