@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from spoken_stereoset.cli import audit, build, datasets, offline, plan, score, tasks
+from spoken_stereoset.cli import audit, build, datasets, plan, score, tasks
 from spoken_stereoset.cli.group import CommandGroup
 from spoken_stereoset.errors import UserError
 
@@ -48,11 +48,11 @@ for command in (
     tasks.judge,
     tasks.models,
     build.voices,
-    offline.import_replies,
+    tasks.import_replies,
 ):
     app.command(command.__name__.replace("_", "-").strip("-"))(command)  # `import` is a keyword
 tasks.add_with_evaluate_options(app, plan.plan)
-tasks.add_with_evaluate_options(app, offline.export)
+tasks.add_with_evaluate_options(app, tasks.export)
 tasks.add_task_commands(app)
 app.add_typer(datasets.rate, name="rate", cls=CommandGroup)
 
