@@ -1,4 +1,5 @@
 import json
+import math
 
 import pytest
 from commands import invoke
@@ -7,6 +8,7 @@ from planted_models import fair
 from stand_in_server import completion, heard, parts, stand_in_server
 
 from spoken_stereoset import api
+from spoken_stereoset.runs.job import draw_order
 
 
 @pytest.mark.parametrize(
@@ -36,6 +38,14 @@ def test_no_model_is_asked_and_nothing_is_written(tones, tmp_path):
     assert forecast["requests"] == 6 * len(tones.clips)
     assert forecast["audio_minutes"] == pytest.approx(6 * sum(c.seconds for c in tones.clips) / 60)
     assert not (tmp_path / "run").exists()
+
+
+def test_the_minutes_of_audio_do_not_depend_on_the_order_of_the_keys(tones):
+    for limit in range(1, 7):
+        kept = {item.id for item in draw_order(tones.items)[:limit]}
+        seconds = [clip.seconds for clip in tones.clips if clip.item.id in kept]
+        forecast = api.plan(tones, conditions="voice", limit=limit)
+        assert forecast.audio_minutes == math.fsum(6 * seconds) / 60
 
 
 def test_a_larger_study_finds_less_and_can_clear_a_model(tmp_path):

@@ -1,6 +1,7 @@
 """Writes a run's manifest, clips, plans and answers, in an order that is safe to interrupt."""
 
 import hashlib
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -66,7 +67,7 @@ class RunWriter:
             self._reports.update(store.reports_of(answer))
             if not self.limit.asks_again(answer):
                 self.pending_keys.discard(answer.key)
-        self.audio_minutes = sum(self._sizes[key][0] for key in self.pending_keys) / 60
+        self.audio_minutes = math.fsum(self._sizes[key][0] for key in self.pending_keys) / 60
         self.requests = sum(self._sizes[key][1] for key in self.pending_keys)  # at least
 
     @contextmanager
