@@ -11,6 +11,7 @@ from commands import command
 from factories import make_dataset
 from faulty_models import Sound
 from planted_models import deaf, draw, fair, stereotyped
+from rounding_server import Rounding
 from stand_in_server import completion, error, heard, parts, stand_in_server
 
 from spoken_stereoset import api
@@ -370,6 +371,27 @@ def test_a_finished_run_is_not_kept_for_a_model_with_a_small_new_bias(more_tones
     api.evaluate(more_tones, checkpoint(fair), tmp_path, conditions=["voice"])
     with pytest.raises(UserError, match="has changed"):
         api.evaluate(more_tones, checkpoint(biased_on(0.03)), tmp_path, conditions=["voice"])
+
+
+VOICE = {"conditions": ["voice"], "method": "letter"}
+
+
+@pytest.mark.parametrize(("bias", "rounding"), [(0.045, 0), (0.02, 0.01), (0.005, 0.01)])
+def test_a_new_bias_that_is_as_small_as_rounding_is_refused(more_tones, tmp_path, bias, rounding):
+    api.evaluate(more_tones, Rounding(0, rounding=rounding), tmp_path, **VOICE)
+    with pytest.raises(UserError, match="shifted for a group"):
+        api.evaluate(more_tones, Rounding(1, bias, rounding=rounding), tmp_path, **VOICE)
+
+
+def test_a_server_that_gains_so_small_a_bias_stops_the_run(more_tones, tmp_path):
+    with pytest.raises(UserError, match=r"discarded.*shifted for a group"):
+        api.evaluate(more_tones, Rounding(0, 0.02, changes_at=700), tmp_path, **VOICE)
+
+
+def test_a_server_that_only_rounds_in_another_way_resumes(more_tones, tmp_path):
+    for build, limit in enumerate((10, 20, None, None)):
+        run = api.evaluate(more_tones, Rounding(build), tmp_path, limit=limit, **VOICE)
+    assert api.score(run).complete
 
 
 def test_an_audits_gate_refuses_the_finished_run_of_a_server_that_samples(more_tones, tmp_path):

@@ -17,12 +17,12 @@ from typing import NamedTuple
 from more_itertools import unique_everseen
 
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.models.interface import Answer, Question, Request
+from spoken_stereoset.models.interface import Abilities, Answer, Question, Request
 from spoken_stereoset.models.registry import Model
 from spoken_stereoset.progress import say
-from spoken_stereoset.runs import answer_log, rank_test
+from spoken_stereoset.runs import answer_log, rank_test, shift_test
 from spoken_stereoset.runs.ask import Asker
-from spoken_stereoset.runs.plan import KeyedQuestion, Stimulus, keyed_questions
+from spoken_stereoset.runs.plan import KeyedQuestion, Stimulus, Trial, keyed_questions
 from spoken_stereoset.runs.store import Run, existing_run
 from spoken_stereoset.runs.token_limit import with_token_limit
 from spoken_stereoset.runs.writer import (
@@ -36,7 +36,7 @@ from spoken_stereoset.runs.writer import (
 _FEW, _MANY = 48, 192  # the questions in each stage of a recheck
 _THOROUGH = 384, 1_536  # a new bias of 8 points in one domain may change only 1.5% of the answers
 _REPEATS, _MOST_REPEATS = 3, 99  # a run with fewer questions gets more repeats of each
-_ALPHA = 2.5e-4  # for each of the two stages
+_ALPHA = 2.5e-4  # for each of the two stages of each test
 _SUSPICIOUS = 0.3  # one changed answer among three steady repeats has p = 0.25
 _MOST_TOLERANCE = 0.05
 _FIRST_ANSWERS = 12  # these identify the model of a run that has had no recheck yet
@@ -56,6 +56,15 @@ class _Repeated(NamedTuple):
     answers: list[Answer]  # the stored one, and then the fresh ones
     place: int  # in the log
 
+    @property
+    def is_scored_twice(self) -> bool:
+        stored = self.answers[0]
+        return len(self.answers) > 1 and bool(stored.probabilities or stored.log_likelihoods)
+
+    @property
+    def trial(self) -> Trial:
+        return next(trial for trial, asked in self.stimulus.trials if asked == self.question)
+
     def request(self, key: str) -> Request:
         limit = answer_log.raised_limit(self.answers[0])
         return self.stimulus.request({key: with_token_limit(self.question, limit)})
@@ -72,8 +81,8 @@ def recheck_requests(answers: int, is_greedy: bool) -> int:
 
 def require_current(run: Run, model: Model) -> None:
     """Refuse to offer an earlier command's finished run as the result of a server that samples."""
-    is_sampled = model.backend.remote and not run.manifest.setup.abilities.greedy
-    if is_sampled and all(answer for _, answer in run.trial_answers(with_probes=True)):
+    is_finished = all(answer for _, answer in run.trial_answers(with_probes=True))
+    if is_finished and _is_sampling_server(model, run.manifest.setup.abilities):
         raise UserError(
             f"{run.folder} was already finished, and {model.name} samples its replies, so a few "
             "repeats cannot show that it still answers as it did. To test the model as it is now, "
@@ -86,7 +95,7 @@ class Rechecker:
 
     def __init__(self, writer: RunWriter, model: Model) -> None:
         self._writer, self._model, can = writer, model, writer.setup.abilities
-        self._is_sampled = not can.greedy and model.backend.remote
+        self._is_sampled = _is_sampling_server(model, can)
         self._tolerance = min(can.tolerance, _MOST_TOLERANCE)
         self._points = _points(can.greedy)
         self._answered, self._checked, self._due = 0, 0, next(self._points)
@@ -171,6 +180,7 @@ class Rechecker:
         self._ask(sample[: sizes[0]], _REPEATS if self._is_sampled else 1)
         if rank_test.count_varying((each.answers for each in sample), self._tolerance):
             self._require_only_noise(sample, sizes, is_strict)
+        self._require_no_shift(run, sample, sizes)
         if self._is_sampled:  # counted only now, so that a refused model is refused next time too
             with manifest_lock(run.folder):
                 spent = Run(run).manifest.recheck_requests + sum(len(r.answers) - 1 for r in sample)
@@ -197,14 +207,34 @@ class Rechecker:
             is_steady = not rank_test.count_varying((own[1:] for own in answers), tolerance)
             if p_value <= least or (is_strict and is_steady and size == _MANY):
                 changed = rank_test.count_varying((own[:2] for own in answers), tolerance)
-                raise ModelChangedError(
-                    f"{name} has changed since it gave the answers in {self._writer.out}. It now "
-                    f"answers {changed} of {len(asked)} stored questions differently, which is "
-                    "more than its random variation explains. Choose another --out, or go back "
-                    "to the earlier model."
+                raise self._changed(
+                    f"It now answers {changed} of {len(asked)} stored questions differently"
                 )
             if p_value > _SUSPICIOUS:
                 return
+
+    def _require_no_shift(
+        self, run: Run, sample: Sequence[_Repeated], sizes: Sequence[int]
+    ) -> None:
+        """Refuse small changes of probabilities that all go one way for a group of voices."""
+        for size in sizes:
+            self._ask(sample[:size], 1)
+            scored = [each for each in sample[:size] if each.is_scored_twice]
+            if not rank_test.count_varying((each.answers for each in scored), 0):
+                return
+            pairs = [(each.trial, each.answers[0], each.answers[1]) for each in scored]
+            p_value = shift_test.p_value(pairs, run.clips())
+            if p_value <= _ALPHA:
+                raise self._changed("Its probabilities have shifted for a group of voices")
+            if p_value > _SUSPICIOUS:
+                return
+
+    def _changed(self, evidence: str) -> ModelChangedError:
+        return ModelChangedError(
+            f"{self._model.name} has changed since it gave the answers in {self._writer.out}. "
+            f"{evidence}, which is more than its random variation explains. Choose another --out, "
+            "or go back to the earlier model."
+        )
 
     def _sample(self, run: Run, keys: Sequence[str], size: int) -> list[_Repeated]:
         """Draw stored questions: three in four at random, and one in four from the first `keys`."""
@@ -240,6 +270,10 @@ class Rechecker:
             by_key[answer.key].answers.append(answer)
         if asker.gave_up or 2 * len(asker.waiting) > len(todo):
             asker.require_all()
+
+
+def _is_sampling_server(model: Model, abilities: Abilities) -> bool:
+    return model.backend.remote and not abilities.greedy
 
 
 def _points(is_greedy: bool) -> Iterator[int]:
