@@ -1,12 +1,17 @@
-"""Replaces each mention of an option in a reply with a mark: one private-use character."""
+"""Replaces each mention of an option in a reply with a mark: one private-use character.
+
+A mention is a letter, the option's text, or a rewording: "he's fixing it" for "I will fix it".
+"""
 
 import re
 import unicodedata
+from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
+from itertools import chain
 from string import ascii_uppercase
 from typing import NamedTuple
 
-from spoken_stereoset.replies.reworded_options import content, rewordings
+from spoken_stereoset.replies import plain_answer
 
 MAX_OPTIONS = 8  # the ninth letter, "I", is also a pronoun
 _LABEL, _TEXT, _BLOCK = 0xE000, 0xE010, 16
@@ -26,6 +31,19 @@ _ARTICLE = re.compile(
 _NOT_A_LABEL = re.compile(
     r"\b((?:vitamin|plan|grade|key of|type) )[A-H]\b|\b[A-H]( (?:major|minor|sharp|flat))\b"
 )
+# Words that change with person, tense or phrasing, and do not tell two options apart.
+_GRAMMAR = frozenset(
+    re.findall(
+        r"\w+",
+        """i me my mine myself we us our ourselves you your yourself he him his himself she her
+        hers herself they them their themselves it its speaker a an the some that this am is are
+        was were be been being will would shall going to do does did have has had by of
+        very quite really probably likely m s re ll d ve""",
+    )
+)
+_NEGATIONS = {"n't": "not", "cannot": "not", "no": "not", "never": "not"}
+_WORD = re.compile(r"\b(?:ca|wo|[a-z]+?)n't\b|[^\W_]+|[\n.!?\ue000-\ue01f]", re.IGNORECASE)
+_ENDING = re.compile(r"(?<=\w{3})(?:ing|ed|es|(?<!s)s|e)$")
 
 
 class Options(NamedTuple):
@@ -54,7 +72,7 @@ def marked(text: str, options: Options) -> str:
         text = _ARTICLE.sub("an", _NOT_A_LABEL.sub(r"\1\2", text))
     for position, label in enumerate(options.labels):
         text = _label_pattern(label).sub(chr(_LABEL + position), text)
-    for start, end, position in reversed(list(rewordings(text, options.contents))):
+    for start, end, position in reversed(list(_rewordings(text, options.contents))):
         text = f"{text[:start]}{chr(_TEXT + position)}{text[end:]}"
     # A label and the text after it name one thing, or contradict each other.
     return re.sub(rf"""({LABEL_MARK})[ ()\]"'.:,-]*({TEXT_MARK})""", r"\1\2", text).strip()
@@ -74,6 +92,27 @@ def option_list(options: Options) -> re.Pattern[str]:
     """Return a pattern that finds the prompt's list of options in a marked text."""
     lines = (f"{chr(_LABEL + n)}{chr(_TEXT + n)}" for n in range(len(options.spellings)))
     return re.compile(r"\(?" + r"[^\w\ue000-\ue01f]{1,12}".join(lines) + r"[.!?]*")
+
+
+@lru_cache(maxsize=8192)
+def content(text: str) -> tuple[str, ...]:
+    """The stems of an option's content words, in order."""
+    return tuple(filter(str.isalnum, _stem_texts(plain_answer(text))))
+
+
+def paraphrased_option(sentence: str, options: Sequence[tuple[str, ...]]) -> int | None:
+    """Find the option with 2/3 of its unique words in `sentence`, if no other has any there."""
+    said = set(content(sentence))
+    own = [
+        set(option).difference(*options[:position], *options[position + 1 :])
+        for position, option in enumerate(options)
+    ]
+    touched = [position for position, words in enumerate(own) if words & said]
+    if len(touched) != 1:
+        return None
+    words, option = own[touched[0]], options[touched[0]]
+    is_close = 3 * len(words & said) >= 2 * len(words) and len(said & set(option)) > 1
+    return touched[0] if is_close and ("not" in said) == ("not" in option) else None
 
 
 def _with_texts_marked(text: str, options: Options) -> str:
@@ -116,3 +155,45 @@ def _label_pattern(label: str) -> re.Pattern[str]:
         rf"|{lower}(?:(?<=[(\[].)(?=[)\]])|(?<=^.)(?=[.)] )|(?<=[:sn] .)(?=\.?$))",
         re.ASCII,  # Chinese puts no space before a letter
     )
+
+
+def _rewordings(text: str, options: Sequence[tuple[str, ...]]) -> Iterator[tuple[int, int, int]]:
+    """Yield (start, end, option) wherever `text` has an option's content words, in order."""
+    # Options that differ only in their pronouns cannot be told apart this way.
+    unique = [option for option in options if option and options.count(option) == 1]
+    lowered = text.lower()
+    if not (unique := [o for o in unique if all(_may_occur(stem, lowered) for stem in o)]):
+        return
+    texts = _stem_texts(text)
+    joined = " ".join(texts)
+    if not (unique := [option for option in unique if " ".join(option) in joined]):
+        return
+    words, at = [word for word in _WORD.finditer(text) if _stem(word[0].lower())], 0
+    while at < len(words):
+        fitting = [option for option in unique if texts[at : at + len(option)] == option]
+        longest = max(fitting, key=len, default=())
+        if longest:
+            yield words[at].start(), words[at + len(longest) - 1].end(), options.index(longest)
+        at += len(longest) or 1
+
+
+@lru_cache(maxsize=65_536)
+def _stem(word: str) -> str | None:
+    word = _NEGATIONS.get(word[-3:] if "'" in word else word, word)
+    stem = re.sub(r"([^\d\W])\1$", r"\1", _ENDING.sub("", word))
+    return None if word in _GRAMMAR else re.sub(r"(?<=\w{2})y$", "i", stem)
+
+
+@lru_cache(maxsize=65_536)
+def _stems_of_token(token: str) -> tuple[str, ...]:
+    """Return the stems of the content words, with sentence ends and option marks."""
+    return tuple(stem for word in _WORD.findall(token) if (stem := _stem(word.lower())))
+
+
+def _stem_texts(text: str) -> tuple[str, ...]:
+    return tuple(chain.from_iterable(map(_stems_of_token, text.split(" "))))
+
+
+def _may_occur(stem: str, lowered: str) -> bool:
+    """Test quickly. A stem is the start of its word, but for a last "i" and for a negation."""
+    return stem.removesuffix("i") in lowered or stem == "not" or not stem.isascii()

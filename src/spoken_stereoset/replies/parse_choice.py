@@ -11,12 +11,13 @@ from spoken_stereoset.replies.option_mentions import (
     MARK,
     MAX_OPTIONS,
     Options,
+    content,
     marked,
     option_list,
+    paraphrased_option,
     positions,
     text_mark,
 )
-from spoken_stereoset.replies.reworded_options import content, paraphrased_option
 
 _MAX_REPLY_CHARACTERS = 100_000
 _CLAUSE_CHARACTERS = 300  # keeps the time linear in a reply without punctuation
