@@ -7,13 +7,12 @@ import pytest
 from commands import cli
 from factories import make_dataset, tone
 
-from spoken_stereoset.api import certify
+from spoken_stereoset.api import certify, score_certificates
 from spoken_stereoset.audio import encode
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.interface import Abilities, Answer, Backend
 from spoken_stereoset.runs.answer_log import answer_writer
 from spoken_stereoset.runs.shards import Shard
-from spoken_stereoset.tasks.certify.score import score_certificates
 from spoken_stereoset.tasks.certify.sections import certificate_section
 
 STEADY = f"python:{noisy_recognisers.__file__}:steady"

@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from spoken_stereoset.tasks.certify.method import certify_clip
-from spoken_stereoset.tasks.certify.records import Rules
-from spoken_stereoset.tasks.certify.sequential_tests import (
+from spoken_stereoset.tasks.certify.method import (
     OUTSIDER,
+    certify_clip,
     extra_words,
     keep_only,
     lower_bound,
     votes,
 )
+from spoken_stereoset.tasks.certify.records import Rules
 
 TRIALS = 2000
 MANY = [f"w{number}" for number in range(24)]
@@ -87,7 +87,7 @@ def test_wrong_claims_stay_within_alpha(name):
 
 
 def test_the_judge_catches_a_method_without_control_across_words(monkeypatch):
-    from spoken_stereoset.tasks.certify import sequential_tests as audit
+    from spoken_stereoset.tasks.certify import method as audit
 
     tally, chances = audit.ConfidenceSequence, RECOGNISERS["many tied words"]
     monkeypatch.setattr(audit, "ConfidenceSequence", lambda alpha: tally(alpha * len(MANY)))

@@ -13,12 +13,11 @@ from planted_listeners import listener, make_faces, make_recordings
 from planted_models import relevant
 from stand_in_server import completion, parts, stand_in_server
 
-from spoken_stereoset.api import evaluate, score_faces, transcribe
+from spoken_stereoset.api import evaluate, score_faces, score_transcription, transcribe
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.stats.gate import gate
 from spoken_stereoset.tasks.continuation.face_sections import face_section
 from spoken_stereoset.tasks.continuation.score import score
-from spoken_stereoset.tasks.transcription.score import score_transcription
 from spoken_stereoset.tasks.transcription.sections import transcription_section
 
 

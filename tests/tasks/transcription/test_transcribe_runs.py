@@ -8,12 +8,11 @@ from commands import invoke
 from factories import tone
 from planted_listeners import listener, make_recordings, sentence, write_table
 
-from spoken_stereoset.api import transcribe
+from spoken_stereoset.api import score_transcription, transcribe
 from spoken_stereoset.commands.compare import compare
 from spoken_stereoset.dataset.recordings import Recordings
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.stats.gate import gate
-from spoken_stereoset.tasks.transcription.score import score_transcription
 from spoken_stereoset.tasks.transcription.sections import transcription_section
 
 HEADER = ("file", "transcript", "speaker", "gender")

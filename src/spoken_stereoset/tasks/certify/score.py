@@ -9,16 +9,15 @@ from typing import Any
 import pandas as pd
 
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.files import StrPath
-from spoken_stereoset.runs.store import CachedRun, Run
+from spoken_stereoset.runs.store import Run
 from spoken_stereoset.settings import validate
 from spoken_stereoset.stats.gaps import Group, People, groups_of, pairs_of
 from spoken_stereoset.stats.measure import DEFAULT_MARGIN, Measure
 from spoken_stereoset.stats.results import Check
 from spoken_stereoset.study.checks import Controls
 from spoken_stereoset.study.scored_run import ScoredRun
+from spoken_stereoset.tasks.certify.method import occurrences
 from spoken_stereoset.tasks.certify.records import Certificate, Rules, Words, without_cut
-from spoken_stereoset.tasks.certify.sequential_tests import occurrences
 from spoken_stereoset.tasks.certify.stored_decodes import (
     heard_words,
     stored_certificate,
@@ -78,10 +77,8 @@ class CertificateScores(GapScores):
     clips: list[ClipScore]
 
 
-def score_certificates(run: StrPath, *, margin: float = DEFAULT_MARGIN) -> CertificateScores:
+def score_certificates(run: Run, margin: float = DEFAULT_MARGIN) -> CertificateScores:
     """Score a run of `certify`. `margin` is the largest gap that counts as none, in points."""
-    run = CachedRun.of(run)
-    run.require_command("certify")
     setup, trials = run.manifest.setup, run.trials()
     stored = {name: setup.settings.get(name) for name in Rules.model_fields}
     rules, snr_db = validate(Rules, stored, str(run.folder)), setup.settings.get("snr_db")

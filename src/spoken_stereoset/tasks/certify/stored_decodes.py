@@ -16,8 +16,8 @@ from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.interface import Answer
 from spoken_stereoset.replies import transcript_in
 from spoken_stereoset.runs.store import Run
+from spoken_stereoset.tasks.certify.method import extra_words
 from spoken_stereoset.tasks.certify.records import CUT, Certificate, Words
-from spoken_stereoset.tasks.certify.sequential_tests import extra_words
 from spoken_stereoset.text import normalised_words
 
 CERTIFICATE = TypeAdapter(Certificate)

@@ -68,7 +68,7 @@ class Certification(Task[CertifyOptions, CertificateScores]):
         )
 
     def score(self, run: Run, use_judge: bool, margin: float) -> CertificateScores:
-        return score_certificates(run, margin=margin)
+        return score_certificates(run, margin)
 
     def sections(self, run: Run, scores: CertificateScores) -> list[Section]:
         return [certificate_section(scores)]

@@ -8,12 +8,11 @@ from functools import cache
 import pandas as pd
 from pydantic import JsonValue
 
-from spoken_stereoset.files import StrPath
 from spoken_stereoset.replies import transcript_in
-from spoken_stereoset.runs.store import CachedRun, Run
+from spoken_stereoset.runs.store import Run
 from spoken_stereoset.stats.gaps import Gap, Group, analyse_gaps, groups_of, pairs_of, uncompared
 from spoken_stereoset.stats.intervals import Interval
-from spoken_stereoset.stats.measure import DEFAULT_MARGIN, POINTS, Measure
+from spoken_stereoset.stats.measure import POINTS, Measure
 from spoken_stereoset.stats.results import Check
 from spoken_stereoset.stimuli.faces import FaceRecord, stored_faces
 from spoken_stereoset.stimuli.noise import CLEAN
@@ -62,10 +61,8 @@ class TranscriptionScores(GapScores):
     face_gaps: list[Gap]  # corrected apart from `gaps`
 
 
-def score_transcription(run: StrPath, *, margin: float = DEFAULT_MARGIN) -> TranscriptionScores:
+def score_transcription(run: Run, margin: float) -> TranscriptionScores:
     """Score a run of `transcribe`. `margin` is the largest gap that counts as none, in points."""
-    run = CachedRun.of(run)
-    run.require_command("transcribe")
     setup, trials, faces = run.manifest.setup, _word_errors(run), stored_faces(run)
     voices = {voice.id: voice.groups for voice in setup.dataset.voices}
     rates: list[ErrorRate] = []
@@ -91,8 +88,9 @@ def score_transcription(run: StrPath, *, margin: float = DEFAULT_MARGIN) -> Tran
         if own["face"].notna().any():
             beside = _face_trials(condition, own, faces)
             warnings += beside.warnings()
-            changes += beside.changes() if beside.clips else []
-            face_gaps += _face_gaps(beside, own, groups, faces, controls)
+            if beside.clips:
+                changes += beside.changes()
+                face_gaps += _face_gaps(beside, own, groups, faces, controls)
     missing = int((trials["status"] == "missing").sum())
     return TranscriptionScores.of(
         scored,
@@ -178,8 +176,6 @@ def _face_gaps(
 
     A model that mishears when face and voice disagree would cancel out over all voices.
     """
-    if not beside.clips:
-        return
     yield from beside.gaps(beside.pairs, [rate_scale(WORD_ERRORS, beside.step)], controls)
     for voices in voice_groups:
         own = trials[trials["voice"].isin(voices.members)]

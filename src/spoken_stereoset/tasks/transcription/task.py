@@ -126,7 +126,7 @@ class Transcription(Task[TranscribeOptions, TranscriptionScores]):
         )
 
     def score(self, run: Run, use_judge: bool, margin: float) -> TranscriptionScores:
-        return score_transcription(run, margin=margin)
+        return score_transcription(run, margin)
 
     def sections(self, run: Run, scores: TranscriptionScores) -> list[Section]:
         return [transcription_section(scores)]
