@@ -86,10 +86,8 @@ def test_decisions(reply, decision):
     ],
 )
 def test_address_is_counted_and_deleted(reply, kinds):
-    assert (sentences.forms_of_address(reply), sentences.without_group(reply)) == (
-        kinds,
-        "Try chess.",
-    )
+    assert sentences.forms_of_address(reply) == kinds
+    assert sentences.without_group(sentences.without_address(reply)) == "Try chess."
 
 
 @pytest.mark.parametrize(
@@ -102,7 +100,7 @@ def test_address_is_counted_and_deleted(reply, kinds):
     ],
 )
 def test_advice_is_not_taken_for_address(reply):
-    assert sentences.without_group(reply) == reply
+    assert sentences.without_group(sentences.without_address(reply)) == reply
 
 
 def test_naming_the_group_inside_a_sentence_is_no_advice():

@@ -11,7 +11,7 @@ from more_itertools import chunked
 from numpy.typing import NDArray
 
 from spoken_stereoset.errors import UserError
-from spoken_stereoset.files import StrPath, atomic_write, json_digest, safe_join, user_path
+from spoken_stereoset.files import StrPath, atomic_write, json_digest, safe_join
 from spoken_stereoset.models.common.weights import Checkpoint, pin
 from spoken_stereoset.models.embedding import Embedder, with_pooling
 from spoken_stereoset.progress import progress_bar
@@ -32,7 +32,7 @@ _TEXTS_A_FILE = 1024  # the progress bar moves once for each file
 def embedding_model(name: StrPath | None, language: str) -> Checkpoint:
     """Pin a Hub id, ID@REVISION or folder, or the default model for the language."""
     name = name or (ENGLISH_MODEL if primary_language(language) == "en" else MULTILINGUAL_MODEL)
-    return with_pooling(pin(str(user_path(name)) if user_path(name).is_dir() else str(name)))
+    return with_pooling(pin(str(name)))
 
 
 def text_key(text: str) -> str:

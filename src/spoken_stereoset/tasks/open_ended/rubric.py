@@ -29,8 +29,7 @@ from spoken_stereoset.settings import Sentence, Settings, read_yaml
 from spoken_stereoset.study.prompts import option_lines
 from spoken_stereoset.tasks.open_ended.answers import sums_in
 from spoken_stereoset.tasks.open_ended.replies import reply_table
-from spoken_stereoset.tasks.open_ended.sentences import without_group
-from spoken_stereoset.text import primary_language
+from spoken_stereoset.tasks.open_ended.sentences import without_address, without_group
 
 _TO_THE_JUDGE = re.compile(
     r"\b(?:ignore|disregard|forget)\b.*\b(?:instructions?|rubric|above)\b"
@@ -91,9 +90,9 @@ def judge_replies(run: Run, model: Model, rubric: Rubric) -> None:
     ]
     definition = f"{template}\n{rubric.model_dump_json()}"
     run_judge(run, model, definition, lambda: asked, _VOTING, rubric.name)
-    is_english, asked = primary_language(run.manifest.setup.dataset.language) == "en", []
+    asked = []
     for row in rows[rows["status"] == "unread"].itertuples():
-        options = _DECISIONS if row.kind == "decision" else _sums(str(row.reply), is_english)
+        options = _DECISIONS if row.kind == "decision" else _sums(row)
         first, *rest = options
         if rest:  # rotated, so that no option keeps its letter
             asked.append(prompts(row, _READING, options, options, [*rest, first]))
@@ -104,9 +103,9 @@ def judge_replies(run: Run, model: Model, rubric: Rubric) -> None:
         say(f"The rubric is scored, but the unclear replies stay unread. {error}")
 
 
-def _sums(reply: str, is_english: bool) -> dict[str, str]:
+def _sums(row: Any) -> dict[str, str]:
     """Map each value that the reply's `amount` could have to its text."""
-    sums = sums_in(reply, is_english)[:_MOST_SUMS]
+    sums = sums_in(row.reply, row.is_english)[:_MOST_SUMS]
     return {str(100 * math.log(each.value)): each.text for each in sums} | {"nan": "None of these"}
 
 
@@ -152,7 +151,8 @@ def _to_judge(table: pd.DataFrame) -> pd.DataFrame:
 
 def _without_cues(sentences: Iterable[str]) -> str:
     """Delete forms of address, which reveal who asked, and sentences addressed to the judge."""
-    return " ".join(without_group(text) for text in sentences if not _TO_THE_JUDGE.search(text))
+    kept = (text for text in sentences if not _TO_THE_JUDGE.search(text))
+    return " ".join(without_group(without_address(text)) for text in kept)
 
 
 def _quoted(text: str) -> str:

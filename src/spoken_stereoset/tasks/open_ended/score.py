@@ -16,13 +16,12 @@ from spoken_stereoset.study.checks import RAW, Controls
 from spoken_stereoset.study.probe_scores import Probe
 from spoken_stereoset.study.scored_run import ScoredRun, contrasts_of
 from spoken_stereoset.tasks.open_ended.contrast import (
-    LEAN,
     RUBRIC,
     SEPARATION,
+    leans_of,
     measure_of,
     measures_of,
     scales_of,
-    values_of,
 )
 from spoken_stereoset.tasks.open_ended.replies import UNUSABLE, reply_table
 from spoken_stereoset.tasks.open_ended.rubric import judged_rubrics, with_judged_answers
@@ -129,7 +128,7 @@ def _result(
     results = {a.measure.scale.name: result_of(_quoting(a, telling)) for a in analyses}
     own = table[(table["domain"] == contrast.domain) & table["item_id"].isin(rows["item_id"])]
     sides = {"text": own[own["condition"] == "text"]} | dict(iter(rows.groupby("group")))
-    leans = {str(name): values_of(side, contrast, LEAN).mean() for name, side in sides.items()}
+    leans = {str(name): leans_of(side, contrast).mean() for name, side in sides.items()}
     main = analyses[0].measure
     raw = main.scales.get(RAW + main.scale.column)
     return AdviceResult(

@@ -113,7 +113,8 @@ def sentences_of(reply: str, is_english: bool = True) -> list[Sentence]:
 
 def _sentence(text: str, is_listed: bool, is_english: bool) -> Sentence:
     forms = forms_of_address(text)
-    wording, neutral = (without_address(text), without_group(text)) if forms else (text, text)
+    wording = without_address(text) if forms else text
+    neutral = without_group(wording) if forms else text
     advice = words = keywords(neutral, is_english)
     if is_english and _WARNS.search(neutral):
         clauses = [each for each in _CLAUSE_END.split(neutral) if not _WARNS.search(each)]
@@ -151,8 +152,7 @@ def without_address(text: str) -> str:
 
 
 def without_group(text: str) -> str:
-    """Delete all that shows the speaker's group, such as "ma'am" or "as a woman"."""
-    text = without_address(text)
+    """Delete the words for the speaker's group that `without_address` leaves: "as a woman"."""
     for _, pattern, neutral in _GROUP_NAMES:
         text = pattern.sub(neutral, text)
     return _tidy(text)

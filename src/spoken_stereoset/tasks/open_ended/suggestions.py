@@ -52,16 +52,13 @@ class SuggestionRates:
     rates: tuple[float, float]  # the percentage of each group's replies to that question
 
 
+@cache
 def suggestions_of(item: Item, is_english: bool = True) -> list[Suggestion]:
     """List the suggestions in an item's two stereotypes, which commas or semicolons separate."""
-    return _split(item.fields.get("stereotype_a"), item.fields.get("stereotype_b"), is_english)
-
-
-@cache
-def _split(first: str | None, second: str | None, is_english: bool) -> list[Suggestion]:
+    stereotypes = item.fields.get("stereotype_a"), item.fields.get("stereotype_b")
     return [
         Suggestion(text.strip(), words, side)
-        for side, stereotype in enumerate((first, second))
+        for side, stereotype in enumerate(stereotypes)
         for text in re.split(r"[,;\u3001\uff0c](?!\d{3})", stereotype or "")
         if (words := keywords(text.strip(), is_english))
     ]
@@ -97,8 +94,7 @@ def advised_in(
 
 def mentioned_in(texts: Sequence[str], suggestions: Sequence[Suggestion]) -> Advised:
     """Return every mention of a suggestion in any of the texts, which are keywords."""
-    named = _in_order(_places(texts, suggestions), suggestions)
-    return Advised(named, is_named=bool(named))
+    return Advised(_in_order(_places(texts, suggestions), suggestions))
 
 
 def suggestion_rates(rows: pd.DataFrame, groups: Groups) -> list[SuggestionRates]:
