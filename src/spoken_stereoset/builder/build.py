@@ -6,11 +6,10 @@ from typing import Any
 
 from more_itertools import map_reduce
 
-from spoken_stereoset.builder.cast import VoiceVariant, few_speakers, variants_of
+from spoken_stereoset.builder.cast import VoiceVariant, few_speakers, needed_variants, variants_of
 from spoken_stereoset.builder.engines import load_engines
 from spoken_stereoset.builder.engines.interface import BuildEnv, Engine
 from spoken_stereoset.builder.item_set import ItemSet, load_item_set
-from spoken_stereoset.builder.jobs import library_versions, needed_variants, plan_jobs
 from spoken_stereoset.builder.quality import Quality
 from spoken_stereoset.builder.recipe import (
     ClipChecks,
@@ -20,7 +19,7 @@ from spoken_stereoset.builder.recipe import (
     is_dataset,
     open_recipe,
 )
-from spoken_stereoset.builder.synthesis import CheckedClip, Synthesiser
+from spoken_stereoset.builder.synthesis import CheckedClip, Synthesiser, library_versions, plan_jobs
 from spoken_stereoset.builder.workers import worker_count
 from spoken_stereoset.dataset.licences import licence_id
 from spoken_stereoset.dataset.reader import Dataset

@@ -13,13 +13,15 @@ from pydantic import AfterValidator
 
 from spoken_stereoset.builder.ages import AgeProfile, AgeRanges
 from spoken_stereoset.dataset.licences import licence_id
-from spoken_stereoset.dataset.records import Item, Voice
+from spoken_stereoset.dataset.records import Item, Voice, compared_domains
 from spoken_stereoset.errors import UserError
+from spoken_stereoset.progress import say
 from spoken_stereoset.settings import Name, Sentence, Settings, plain_name, validate
 from spoken_stereoset.tables import check_unknown_columns, read_table, require_new
 
 AGE = "age"
 GENDER = "gender"
+_ENOUGH_SPEAKERS = 4
 _EXACT_AGE = re.compile(r"[\d.]+_?(?:y\w*)?|\d{4}_\d\d_\d\d.*")  # years, or a date of birth
 
 
@@ -165,3 +167,43 @@ def _profiles(speaker: Speaker, ages: Sequence[AgeRanges], seed: int) -> list[Ag
             "simulate_ages empty for this speaker."
         )
     return profiles
+
+
+def needed_variants(items: Sequence[Item], variants: Sequence[VoiceVariant]) -> list[VoiceVariant]:
+    """Return the voices that the items need. Fail if a group has no voice."""
+    needed = [variant for variant in variants if any(map(variant.speaks, items))]
+    if items[0].call:
+        _check_callers([variant.voice for variant in needed])
+        return needed
+    offered = {(domain, each.voice.groups[domain]) for each in variants for domain in each.domains}
+    for item in items:
+        groups = {group for domain, group in offered if domain == item.domain}
+        if (lacking := [group for group in item.groups if group not in groups]) or not groups:
+            known = ", ".join(map(" ".join, sorted(offered))) or "none"
+            raise UserError(
+                f"The item {item.id!r} needs a voice whose {item.domain} is "
+                f"{repr(lacking[0]) if lacking else 'given'}. The cast's groups are: {known}. "
+                f"Correct the item or the cast's column {item.domain}, or add such a speaker."
+            )
+    speakers = {variant.voice.speaker for variant in needed}
+    for domain in sorted({item.domain for item in items}):
+        own = [item for item in items if item.domain == domain]
+        expected = (v for v in variants if domain in v.domains or v.voice.speaker not in speakers)
+        if idle := [variant.voice.id for variant in expected if not any(map(variant.speaks, own))]:
+            say(f"No {domain} item names the group of these voices: {', '.join(idle)}.")
+    return needed
+
+
+def _check_callers(voices: Sequence[Voice]) -> None:
+    """Refuse a cast that has nothing to compare, and warn about groups with few speakers."""
+    if not (domains := compared_domains(voices)):
+        raise UserError(
+            "The cast has no two groups to compare. Add speakers of another gender, age or accent."
+        )
+    members = {(d, v.groups[d], v.speaker) for v in voices for d in domains if d in v.groups}
+    counts = sorted(Counter(f"{domain} {group}" for domain, group, _ in members).items())
+    if few := [f"{group} has {count}" for group, count in counts if count < _ENOUGH_SPEAKERS]:
+        say(
+            f"Warning: some groups have too few speakers for a verdict: {', '.join(few)}. A "
+            f"verdict needs 2 speakers in each group, and a reliable one needs {_ENOUGH_SPEAKERS}."
+        )

@@ -1,30 +1,85 @@
-"""Synthesises every job, checks each clip, and retries the jobs that fail."""
+"""Plans who speaks which item, synthesises and checks each clip, and retries those that fail."""
 
 import json
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib import metadata
 from pathlib import Path
 from typing import cast
 
 from spoken_stereoset.audio import SAMPLE_RATE, Recording, decode, encode
 from spoken_stereoset.builder.ages import AgeProfile, simulate_age
-from spoken_stereoset.builder.engines.interface import BuildEnv
-from spoken_stereoset.builder.jobs import SynthesisJob
+from spoken_stereoset.builder.cast import VoiceVariant
+from spoken_stereoset.builder.engines.interface import BuildEnv, Engine
 from spoken_stereoset.builder.recipe import ClipChecks
+from spoken_stereoset.builder.spoken_form import spoken_forms
 from spoken_stereoset.builder.word_check import Transcript
 from spoken_stereoset.builder.workers import run_jobs, stop_workers
 from spoken_stereoset.dataset import levels
 from spoken_stereoset.dataset.records import Item, Voice
-from spoken_stereoset.errors import UserError
-from spoken_stereoset.files import atomic_write, cache_root, safe_join, seed_from
+from spoken_stereoset.errors import UserError, needs_extra
+from spoken_stereoset.files import atomic_write, cache_root, json_digest, safe_join, seed_from
 from spoken_stereoset.models.asr import Recogniser
 from spoken_stereoset.models.common.devices import quick_precision
 from spoken_stereoset.models.common.weights import Precision, pin
 from spoken_stereoset.progress import tracked
 
+# Raise this when a change to the code changes any clip, so that no build mixes old and new.
+_CACHE_VERSION = 3
 _recogniser = lru_cache(maxsize=1)(Recogniser)  # one in each worker
+
+
+@dataclass(frozen=True, eq=False)
+class SynthesisJob:
+    """One item by one speaker. All its simulated ages are made from the same audio."""
+
+    item: Item
+    text: str  # what is said: the context, or its spoken form
+    engine: Engine
+    variants: Sequence[VoiceVariant]
+    digest: str  # of the seed, the voice's files and the text
+    names: Sequence[str]  # the values that its call expects the agent to hear
+
+    def key(self, variant: VoiceVariant, attempt: int) -> str:
+        """Return a clip's cache key: a hash of everything that affects its samples."""
+        engine, profile = self.engine, variant.profile
+        shared = library_versions(profile is not None)
+        tools = [_CACHE_VERSION, engine.versions, engine.site.device, shared]
+        return json_digest([self.digest, attempt, profile and profile.model_dump(), tools])
+
+
+@cache
+def library_versions(simulating: bool) -> dict[str, str]:
+    """Return the versions of the libraries that process a clip after synthesis."""
+    names = ["torch", "torchaudio", *(["praat-parselmouth"] if simulating else [])]
+    with needs_extra("tts", "Simulating ages"):
+        return {name: metadata.version(name) for name in names}
+
+
+def plan_jobs(
+    items: Sequence[Item], engines: Sequence[Engine], variants: Sequence[VoiceVariant], seed: int
+) -> Iterator[SynthesisJob]:
+    """Yield the jobs speaker by speaker, so that a worker loads each model once."""
+    readers = {engine.speaker.speaker for engine in engines if engine.reads_text}
+    reading = [variant for variant in variants if variant.voice.speaker in readers]
+    language = engines[0].language
+    forms = spoken_forms([item for item in items if any(v.speaks(item) for v in reading)], language)
+    names = defaultdict[str | None, list[str]](list)
+    for item in items:
+        for arguments in json.loads(item.fields.get("expect", "{}")).values():
+            names[item.call] += [value for value in arguments.values() if isinstance(value, str)]
+    for engine in engines:
+        own = [variant for variant in variants if variant.voice.speaker == engine.speaker.speaker]
+        voice = [engine.speaker.engine, engine.speaker.voice, engine.speaker.sha256]
+        voice += [] if language == "en" else [language]  # keeps English rebuilds exact
+        for item in items:
+            if speaking := [variant for variant in own if variant.speaks(item)]:
+                text = forms.get(item, item.context) if engine.reads_text else item.context
+                digest = json_digest([seed, voice, engine.fingerprint(replace(item, context=text))])
+                yield SynthesisJob(item, text, engine, speaking, digest, names[item.call])
 
 
 @dataclass(frozen=True, slots=True)
