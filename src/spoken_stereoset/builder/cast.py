@@ -17,7 +17,7 @@ from spoken_stereoset.dataset.records import Item, Voice, compared_domains
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.progress import say
 from spoken_stereoset.settings import Name, Sentence, Settings, plain_name, validate
-from spoken_stereoset.tables import check_unknown_columns, read_table, require_new
+from spoken_stereoset.tables import check_unknown_columns, read_cells, require_new
 
 AGE = "age"
 GENDER = "gender"
@@ -93,21 +93,16 @@ def few_speakers(cast: Sequence[Speaker], count: int, for_calls: bool = False) -
     return kept
 
 
-class _CastRow(Settings, extra="allow"):
-    speaker: str
-    engine: str
-    voice: str
-
-
 def read_cast(path: Path, items: Sequence[Item]) -> list[Speaker]:
     """Read a cast. Attributes get published, so keep only gender, age, accent and the domains."""
     rows = [
-        (row.where, {"licence" if name == "license" else name: cell for name, cell in row.value})
-        for row in read_table(path, _CastRow)
+        (where, {"licence" if name == "license" else name: c for name, c in cells.items() if c})
+        for where, cells in read_cells(path, {"speaker", "engine", "voice"})
     ]
-    known = {*Speaker.model_fields, GENDER, AGE, "accent", *(i.domain for i in items)} - {"groups"}
+    columns = Speaker.model_fields.keys() - {"groups"}
+    attributes = {GENDER, AGE, "accent", *(i.domain for i in items)} - Speaker.model_fields.keys()
     header = {name: "" for _, cells in rows for name in cells}
-    check_unknown_columns([(str(path), header)], sorted(known))
+    check_unknown_columns([(str(path), header)], sorted(columns | attributes))
     cast, groups = [], {group for item in items for group in item.groups}
     first_seen: dict[object, str] = {}
     for where, cells in rows:
@@ -116,10 +111,11 @@ def read_cast(path: Path, items: Sequence[Item]) -> list[Speaker]:
                 f"{where}: the exact age {cells[AGE]} would be published with the dataset. Write "
                 "a group instead (child, young or elderly), or rename the column to notes."
             )
-        own = {name: cells.pop(name) for name in Speaker.model_fields.keys() & known & {*cells}}
-        if not (labels := {name: cell for name, cell in cells.items() if name in known}):
-            raise UserError(f"{where}: the speaker is in no group. Fill in a column like gender.")
+        own = {name: cell for name, cell in cells.items() if name in columns}
+        labels = {name: cell for name, cell in cells.items() if name in attributes}
         cast.append(speaker := validate(Speaker, own | {"groups": labels}, where))
+        if not labels:
+            raise UserError(f"{where}: the speaker is in no group. Fill in a column like gender.")
         # One voice under two names would count as two samples, and narrow every interval.
         voice = (speaker.engine, normpath(speaker.model or ""), normpath(speaker.voice))
         require_new(first_seen, where, speaker=speaker.speaker, voice=voice)

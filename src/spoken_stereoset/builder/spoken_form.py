@@ -19,7 +19,6 @@ from spoken_stereoset.dataset.records import Item
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import cache_root
 from spoken_stereoset.progress import say
-from spoken_stereoset.text import primary_language
 
 _NORMALISED_LANGUAGES = ("en", "es")
 _SHOWN = 10
@@ -66,9 +65,9 @@ _PRICE = regex.compile(r"(?<=\b[Aa]n? )\$(\d{1,4})(?= (?![mb]illion|thousand)[a-
 
 
 def spoken_forms(items: Sequence[Item], language: str) -> dict[Item, str]:
-    """Return and print the spoken form of each context that is not spoken as it is written."""
+    """Return the spoken form of each context that is not spoken as it is written."""
     forms: dict[Item, str] = {}
-    problems, language = [], primary_language(language)
+    problems = []
     for item in items:
         text = _as_a_caller_says(item.context) if item.call and language == "en" else item.context
         if (part := _needs_writing_out(text)) and not (part := _ambiguous(text)):
