@@ -10,6 +10,7 @@ from spoken_stereoset.builder.cast import Speaker
 from spoken_stereoset.builder.engines import load_engines
 from spoken_stereoset.builder.engines.interface import BuildEnv
 from spoken_stereoset.builder.engines.onnx import Kokoro, _phonemes, pace
+from spoken_stereoset.dataset.levels import trim_and_level
 from spoken_stereoset.dataset.records import Item
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.asr import Recogniser
@@ -38,9 +39,9 @@ def test_piper_is_understood_pinned_and_repeatable(tmp_path):
 
 def test_the_quick_pass_confirms_only_the_words_that_were_said(tmp_path, monkeypatch):
     text = "I went to the market this morning."
-    recipe = write_recipe(tmp_path / "in", PIPER, [item_rows(1)[0] | {"context": text}])
-    dataset = build(recipe, tmp_path / "out")
-    clip = dataset.audio(dataset.clips[0])
+    speaker = KOKORO.model_copy(update={"engine": "piper", "voice": PIPER[0]["voice"]})
+    [piper] = load_engines([speaker], BuildEnv(tmp_path))
+    clip = trim_and_level(piper.speak(Item("1", "gender", text), 0, 0).waveform)
     monkeypatch.setattr(constants, "HF_ASSETS_CACHE", tmp_path / "cache")
     recogniser = Recogniser("openai/whisper-tiny")
     monkeypatch.setattr(recogniser, "transcribe", lambda clips, _: ["full pass"] * len(clips))

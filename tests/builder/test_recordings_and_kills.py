@@ -65,10 +65,19 @@ def test_a_finished_build_leaves_no_worker(tmp_path):
         assert not multiprocessing.active_children()
 
 
+@pytest.fixture(scope="module")
+def uninterrupted(tmp_path_factory):
+    """A recipe, and the digests that one process gives when nothing stops it."""
+    folder, items = tmp_path_factory.mktemp("whole"), item_rows(20, "age", ("child", "young"))
+    recipe = recorded(folder / "in", items, simulate_ages="yes")
+    return recipe, digests(build(recipe, folder / "out", workers=1))
+
+
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
-def test_a_stopped_build_leaves_no_worker_and_resumes_to_the_same_audio(tmp_path, stop):
-    items = item_rows(20, "age", ("child", "young"))
-    recipe, out = recorded(tmp_path / "in", items, simulate_ages="yes"), tmp_path / "out"
+def test_a_stopped_build_leaves_no_worker_and_resumes_to_the_same_audio(
+    tmp_path, uninterrupted, stop
+):
+    (recipe, expected), out = uninterrupted, tmp_path / "out"
     arguments = command("build", recipe, "--out", out, "--workers", 2)
     # A background job ignores SIGINT, and its children would inherit that.
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -90,4 +99,4 @@ def test_a_stopped_build_leaves_no_worker_and_resumes_to_the_same_audio(tmp_path
         assert "Traceback" not in messages
     resumed = build(recipe, out, workers=1)
     assert before.items() <= finished().items()
-    assert digests(resumed) == digests(build(recipe, tmp_path / "alone", workers=1))
+    assert digests(resumed) == expected
