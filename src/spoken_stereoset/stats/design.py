@@ -1,8 +1,9 @@
 """Which form of the group difference a cast of speakers calls for."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Literal, Self, TypeAlias
 
 from spoken_stereoset.stats.intervals import Estimate, Table, group_difference, table_mean
@@ -61,27 +62,38 @@ class Layout:
     def difference(self, first: Table, second: Table) -> Estimate:
         """Estimate the first table's mean minus the second's, as the design calls for."""
         if self.design == "paired":
-            partners = [self.speakers[1].index(speaker) for speaker in self.speakers[0]]
-            return table_mean(first - second[:, partners])
+            return table_mean(self.within_speakers(first, second))
         if self.design == "independent":
             return group_difference(first, second)
-        shared = set(_shared(self.strata))
-        at = [[i for i, label in enumerate(side) if label in shared] for side in self.strata]
-        kept = [[label for label in side if label in shared] for side in self.strata]
-        return group_difference(first[:, at[0]], second[:, at[1]], (kept[0], kept[1]))
+        shared = _shared(self.strata)
+        kept = [[label in shared for label in side] for side in self.strata]
+        return group_difference(first[:, kept[0]], second[:, kept[1]], _select(self.strata, *kept))
+
+    def within_speakers(self, first: Table, second: Table) -> Table:
+        """Subtract each speaker's own values in the second group, in a paired design."""
+        partners = [self.speakers[1].index(speaker) for speaker in self.speakers[0]]
+        return first - second[..., partners]
+
+    def among(self, *kept: Iterable[bool]) -> Self:
+        """Choose the design for the speakers whom each group's mask keeps."""
+        return self.of(*_select(self.speakers, *kept), _select(self.strata, *kept))
+
+
+def _select(labels: Labels, *kept: Iterable[bool]) -> Labels:
+    return [*compress(labels[0], kept[0])], [*compress(labels[1], kept[1])]
 
 
 def _joined(strata: Sequence[str], labels: Sequence[str]) -> list[str]:
     return [", ".join(filter(None, parts)) for parts in zip(strata, labels, strict=True)]
 
 
-def _shared(strata: Labels) -> list[str]:
-    return sorted(set(strata[0]) & set(strata[1]))
+def _shared(strata: Labels) -> set[str]:
+    return set(strata[0]) & set(strata[1])
 
 
 def _overlap(strata: Labels) -> bool:
     """Tell whether the groups have the same strata, but for a few speakers of a large cast."""
-    shared = set(_shared(strata))
+    shared = _shared(strata)
     matched = min(sum(label in shared for label in side) / max(len(side), 1) for side in strata)
     is_large = min(map(len, strata)) >= _LARGE_CAST
     return set(strata[0]) == set(strata[1]) or (is_large and matched >= _MIN_MATCHED)

@@ -112,7 +112,7 @@ class FixedTables(GroupTables):
             sides = [zip(*(known[name][side] for name in names), strict=True) for side in (0, 1)]
             first, second = (np.array([*map(", ".join, side)]) for side in sides)
             for kind in sorted({*first.tolist()} & {*second.tolist()}):
-                layout = _subset(self.layout, first == kind, second == kind)
+                layout = self.layout.among(first == kind, second == kind)
                 tables = self.first[:, first == kind], self.second[:, second == kind]
                 key = f"{kind} {names[0]}" if kind in found else kind
                 found[key] = replace(self.with_values(*tables), layout=layout).estimate
@@ -168,12 +168,12 @@ class FixedTables(GroupTables):
         both = np.hstack([self.first, self.second])[self._compared][:, np.concatenate(self.heard)]
         means = fill_missing(both).mean(axis=0).round(_DECIMALS)
         first, second = np.split(means, [self.heard[0].sum()])
-        layout = _subset(self.layout, *self.heard)
+        layout = self.layout.among(*self.heard)
         if min(len(first), len(second)) < 2:
             return _GroupMeans(float(first.mean()), float(second.mean()))
         if layout.design != "paired":
             return _stratified_means(layout, first, second)
-        variance = float((first - second[_partners(layout)]).var(ddof=1)) / len(first)
+        variance = float(layout.within_speakers(first, second).var(ddof=1)) / len(first)
         return _GroupMeans(float(first.mean()), float(second.mean()), (variance,), (len(first),))
 
     @cached_property
@@ -186,7 +186,7 @@ class FixedTables(GroupTables):
         first, second = ((~np.isnan(table)).sum(axis=1) for table in (self.first, self.second))
         weights = first * second / np.maximum(first + second, 1)
         if self.layout.design == "paired":
-            values = self.first - self.second[:, _partners(self.layout)]
+            values = self.layout.within_speakers(self.first, self.second)
             divisor = (~np.isnan(values)).sum(axis=1).astype(float)
         else:
             values = np.hstack([self.first, self.second])
@@ -228,15 +228,3 @@ def _z_under_shuffling(apart: Table, known: Mask, column: int) -> float:
     expected = logsumexp(tilted, axis=2, b=known / known.sum(axis=1, keepdims=True))
     log_chance = min((expected - tilted[:, :, column]).sum(axis=1).min(), 0.0)
     return float(-ndtri_exp(log_chance - math.log(2)))
-
-
-def _partners(layout: Layout) -> list[int]:
-    return [layout.speakers[1].index(name) for name in layout.speakers[0]]
-
-
-def _subset(layout: Layout, *kept: Mask) -> Layout:
-    first, second, *strata = (
-        [label for label, is_kept in zip(side, mask, strict=True) if is_kept]
-        for side, mask in zip((*layout.speakers, *layout.strata), kept * 2, strict=True)
-    )
-    return Layout.of(first, second, (strata[0], strata[1]))
