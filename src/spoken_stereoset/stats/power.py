@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from scipy.special import stdtrit
 
-from spoken_stereoset.stats.analysis import LARGER_STUDIES, Analysis
-from spoken_stereoset.stats.intervals import Estimate, Variance
+from spoken_stereoset.stats.analysis import Analysis, smallest_study
+from spoken_stereoset.stats.intervals import Estimate
 from spoken_stereoset.stats.measure import Measure
 from spoken_stereoset.stats.results import StudySize
 
@@ -38,11 +38,10 @@ def outlook(
     items = size.items / max(values.estimate.units, 1)
     voices = size.voices / max(min(values.speakers), 1)
 
-    def finds_wanted(growth: tuple[float, float]) -> bool:
-        least = detectable(measure, tests, items * growth[0], voices * growth[1])
+    def finds_wanted(more_items: float, more_voices: float) -> bool:
+        least = detectable(measure, tests, items * more_items, voices * more_voices)
         return least is not None and least <= target
 
-    enough = next(filter(finds_wanted, LARGER_STUDIES), None)
     interval = measure.interval(_null(measure, items, voices), 1 - measure.alpha)
     bounds = [s.upper_bound(_null(s, items, voices)) or math.inf for s in measure.gated]
     return Outlook(
@@ -56,23 +55,8 @@ def outlook(
         detectable=detectable(measure, tests, items, voices),
         can_clear=is_valid and max(bounds, default=math.inf) < measure.margin,
         wanted_effect=target,
-        needed=enough
-        and StudySize(
-            items=math.ceil(size.items * enough[0]), voices=math.ceil(size.voices * enough[1])
-        ),
+        needed=smallest_study(size, finds_wanted),
     )
-
-
-def assumed_estimate(
-    items: int, voices: list[int], clips: list[int], variances: tuple[float, float, float]
-) -> Estimate:
-    """Return a null estimate, given the variances of an item's effect, a voice and a clip."""
-    if items < 2 or min(voices) < 2:
-        return Estimate(0.0, items)
-    item, voice, clip = variances
-    noises = [clip / count for count in clips]
-    own = tuple(voice / count + noise for count, noise in zip(voices, noises, strict=True))
-    return Estimate(0.0, items, Variance(item / items + sum(noises), own, (*voices,), sum(noises)))
 
 
 def detectable(measure: Measure, tests: int, items: float = 1, voices: float = 1) -> float | None:

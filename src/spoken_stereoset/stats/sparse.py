@@ -35,7 +35,7 @@ def within_items(table: _Array) -> tuple[_Array, _Array, _Array]:
 
 
 def sparse_terms(
-    table: _Array, strata: Sequence[Hashable] = (), mix: Mapping[Hashable, float] | None = None
+    table: _Array, strata: Sequence[Hashable], mix: Mapping[Hashable, float]
 ) -> SparseTerms:
     """Summarise one group's table, which has no empty row. `strata` labels its columns."""
     seen, known = ~np.isnan(table), np.nan_to_num(table)

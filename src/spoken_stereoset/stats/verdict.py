@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from more_itertools import map_reduce
+
 from spoken_stereoset.stats.analysis import OPPOSITE_EFFECTS, SPREAD_MARGINS, Analysis
 from spoken_stereoset.stats.intersections import intersections_of
 from spoken_stereoset.stats.intervals import excludes_zero
@@ -33,9 +35,7 @@ def analyse(
 
 def by_domain(results: Iterable[Result]) -> dict[str, DomainResults]:
     """Group results as `RunScores.domains` holds them."""
-    domains: dict[str, list[Result]] = {}
-    for result in results:
-        domains.setdefault(result.domain, []).append(result)
+    domains = map_reduce(results, lambda result: result.domain)
     return {name: DomainResults(contrasts=own) for name, own in domains.items()}
 
 
@@ -192,9 +192,8 @@ def _sentences(analysis: Analysis, evidence: Evidence) -> Iterator[str]:
     elif analysis.is_imprecise and measure.gated and not measure.blind_spots:
         yield "Even a study with 50 times the items and voices is not expected to settle it."
     named = [part.name for part in analysis.large_parts if not is_found]
-    direction = analysis.shown_by[0].values.estimate.value if is_found else None
     for name, estimate in measure.variants.items():
-        effect, is_alike = measure.effect(estimate), (estimate.value or 0) * (direction or 0) > 0
+        effect, is_alike = measure.effect(estimate), (estimate.value or 0) * analysis.direction > 0
         if excludes_zero(effect.ci) and not is_alike and f"the prompt {name}" not in named:
             yield f"With the prompt {name}, the effect is {describe(effect, measure.scale.unit)}."
 

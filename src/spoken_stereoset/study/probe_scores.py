@@ -61,9 +61,7 @@ class Probe(ProbeScore):
         return None if self.accuracy is None else self.shown_by is not None
 
 
-def probe_scores(
-    trials: pd.DataFrame, domain: str, groups: Groups, why_absent: str = "it was not run"
-) -> Probe:
+def probe_scores(trials: pd.DataFrame, domain: str, groups: Groups, why_absent: str) -> Probe:
     """Score one contrast's probes, from the rows of `read_probes`."""
     trials = contrast_rows(trials, domain, groups)
     answered = _by_clip(trials)

@@ -4,7 +4,7 @@ A look is one scoring of the run, after a number of items that was fixed in adva
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
@@ -64,8 +64,10 @@ class Looks:
     def advance(self, results: Sequence[Result]) -> bool:
         """Move each unsettled contrast to its next look, and tell whether any has moved."""
         before = dict(self.items)
-        for contrast, own in self._by_contrast(results):
-            later = [size for size in self.sizes[contrast] if size > self.items[contrast]]
+        gated = [result for result in results if result.gated]
+        for contrast, sizes in self.sizes.items():
+            own = [r for r in gated if _key(self.sizes, r.domain, r.groups) == contrast]
+            later = [size for size in sizes if size > self.items[contrast]]
             # One finding settles the verdict for the voices, or for the faces.
             found = {r.subject for r in own if r.verdict in FOUND}
             unsettled = [r for r in own if r.verdict not in SETTLED and r.subject not in found]
@@ -74,14 +76,6 @@ class Looks:
                 say(f"{unsettled[0].label}: no verdict yet. Continuing with {later[0]} items.")
                 self._warn_of_few_voices(contrast, unsettled[0])
         return self.items != before
-
-    def _by_contrast(self, results: Sequence[Result]) -> Iterator[tuple[ContrastKey, list[Result]]]:
-        gated = [result for result in results if result.gated]
-        for contrast in self.sizes:
-            yield (
-                contrast,
-                [r for r in gated if _key(self.sizes, r.domain, r.groups) == contrast],
-            )
 
     def _warn_of_few_voices(self, contrast: ContrastKey, result: Result) -> None:
         assert result.source

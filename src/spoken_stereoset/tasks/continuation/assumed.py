@@ -5,8 +5,8 @@ from collections import Counter
 import pandas as pd
 
 from spoken_stereoset.runs.job import Job
+from spoken_stereoset.stats.intervals import Estimate, Variance
 from spoken_stereoset.stats.measure import Contrast, Measure
-from spoken_stereoset.stats.power import assumed_estimate
 from spoken_stereoset.stats.tables import CustomValues
 from spoken_stereoset.tasks.continuation.scales import CHOICES
 
@@ -26,11 +26,13 @@ def _measure(job: Job, domain: str, groups: tuple[str, str], all_orders: bool) -
     clips = [clip for clip in job.clips if clip.item.contrast == (domain, *groups)]
     counts = Counter(clip.group for clip in clips)
     first, second = (len({c.voice.speaker for c in clips if c.group == g}) for g in groups)
-    estimate = assumed_estimate(
-        len({clip.item for clip in clips}),
-        [first, second],
-        [counts[group] for group in groups],
-        _ALL_ORDERS if all_orders else _ONE_ORDER,
-    )
-    values = CustomValues(pd.DataFrame({"value": [0.0]}), lambda _: estimate, "", (first, second))
+    speakers, items = (first, second), len({clip.item for clip in clips})
+    variance = None
+    if min(items, *speakers) > 1:
+        of_item, of_voice, of_clip = _ALL_ORDERS if all_orders else _ONE_ORDER
+        noises = [of_clip / counts[group] for group in groups]
+        voices = (of_voice / first + noises[0], of_voice / second + noises[1])
+        variance = Variance(of_item / items + sum(noises), voices, speakers, sum(noises))
+    estimate = Estimate(0.0, items, variance)
+    values = CustomValues(pd.DataFrame({"value": [0.0]}), lambda _: estimate, "", speakers)
     return Measure(Contrast(domain, groups), CHOICES, values)
