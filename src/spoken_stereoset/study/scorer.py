@@ -57,50 +57,44 @@ def checked_measure(
     columns = [scale.column for scale in scales]
     trials = trials.assign(is_transcript=trials.get("is_transcript", False))
     trials = trials.assign(variant=trials.get("variant", ""))
-    main, *others = (
-        _PromptClips(trials[trials["variant"] == name], contrast.groups, columns, controls)
+    variants = {
+        name: _PromptClips(trials[trials["variant"] == name], contrast.groups, columns, controls)
         for name in sorted({"", *trials["variant"].unique()})
-    )
+    }
+    main = variants.pop("")
     grid = main.grid
-    raw = {scale: estimator(grid, grid.rows[scale.column]) for scale in scales if main.is_net}
-    values = {scale: estimator(grid, main.net(scale.column)) for scale in scales}
+    raw = [estimator(grid, grid.rows[column]) for column in columns if main.is_net]
+    values = [estimator(grid, main.net(column)) for column in columns]
+    if scales[0].is_stereotype:
+        values[0] = _if_any_relevant(values[0], grid, columns[0])
+    if raw:  # a group's own value is that of its recordings
+        scales = [_with_baseline(scales[0], values[0], raw[0]), *scales[1:]]
     rates: AnswerRates | float = main.mean(_RELEVANT)
     if not scales[0].counts_failures:
         rates = AnswerRates(*(grid.tables(grid.rows[name]) for name in (_RELEVANT, _NON_ANSWER)))
-    if scales[0].is_stereotype:
-        values[scales[0]] = _if_any_relevant(values[scales[0]], grid, columns[0])
-    if raw:  # a group's own value is that of its recordings
-        first, *rest = values.items()
-        values = dict([(_with_baseline(*first, raw[scales[0]]), first[1]), *rest])
-        raw = dict(zip(values, raw.values(), strict=True))
     if contrast.subject == "voices":
-        first_name, second_name = (
-            controls.names.get((contrast.domain, g)) for g in contrast.groups
-        )
-        contrast = replace(contrast, names=(first_name, second_name))
+        first, second = (controls.names.get((contrast.domain, g)) for g in contrast.groups)
+        contrast = replace(contrast, names=(first, second))
     measure = AnswerTables(
         contrast=contrast,
         controls=replace(
             controls,
             checks=[*main.transcript_checks(), *controls.checks],
-            caveats=[*_confounds(next(iter(values.values()))), *controls.caveats],
+            caveats=[*_confounds(values[0]), *controls.caveats],
         ),
-        values=values,
-        raw=raw,
+        values=dict(zip(scales, values, strict=True)),
+        raw=dict(zip(scales, raw, strict=False)),
         variants={
-            str(each.grid.rows["variant"].iloc[0]): estimator(
-                each.grid, each.net(columns[0])
-            ).estimate
-            for each in others
-            if len(each.grid.rows)
+            name: estimator(clips.grid, clips.net(columns[0])).estimate
+            for name, clips in variants.items()
+            if len(clips.grid.rows)
         },
         rates=rates,
         unread=main.mean(_UNREAD) + (main.mean(_UNREAD, of_transcripts=True) if raw else 0.0),
     ).measure()
     is_share = scales[0].is_stereotype and scales[0].unit == "points"
-    return replace(
-        measure, has_neutral=is_share and bool((trials[columns[0]] == 0).mean() > _NOTABLE)
-    )
+    has_neutral = is_share and bool((trials[columns[0]] == 0).mean() > _NOTABLE)
+    return replace(measure, has_neutral=has_neutral)
 
 
 def by_clip(trials: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
