@@ -21,7 +21,7 @@ from spoken_stereoset.errors import UserError
 from spoken_stereoset.report.frames import scores_frame
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.stats.gate import gate
-from spoken_stereoset.tasks.continuation.loaded_run import LoadedRun
+from spoken_stereoset.tasks.continuation.outcomes import LoadedRun
 from spoken_stereoset.tasks.continuation.score import score, score_run
 
 

@@ -1,23 +1,31 @@
 """Scores one pair of groups: its voice effect, with the controls and breakdowns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from more_itertools import map_reduce
 
 from spoken_stereoset.stats.intervals import excludes_zero
-from spoken_stereoset.stats.measure import ALPHA, Contrast, Measure, to_effect, undefined
+from spoken_stereoset.stats.measure import ALPHA, POINTS, Contrast, Measure, to_effect, undefined
+from spoken_stereoset.stats.parts import over_items
 from spoken_stereoset.stats.results import Check, Effect
 from spoken_stereoset.stats.sentences import describe
-from spoken_stereoset.stats.tables import ClipGrid, Groups, GroupTables, contrast_rows
+from spoken_stereoset.stats.tables import ClipGrid, Groups, GroupTables, contrast_rows, means_by
 from spoken_stereoset.stats.verdict import analyse
 from spoken_stereoset.study.checks import NON_ANSWERS, RAW, RELEVANT_ANSWERS, Controls
 from spoken_stereoset.study.scorer import by_clip, checked_measure
-from spoken_stereoset.tasks.continuation import breakdowns
-from spoken_stereoset.tasks.continuation.loaded_run import LoadedRun
-from spoken_stereoset.tasks.continuation.results import ContrastScores
+from spoken_stereoset.tasks.continuation.metrics import metrics_of, trial_count
+from spoken_stereoset.tasks.continuation.outcomes import LoadedRun
+from spoken_stereoset.tasks.continuation.results import (
+    ContrastScores,
+    MovedClip,
+    MovedItem,
+    VoiceScores,
+)
 from spoken_stereoset.tasks.continuation.scales import (
     CHANCE_SLMS,
     CHOICES,
@@ -33,6 +41,7 @@ _NOT_ON_CONTRAST = "it was not asked on this contrast's items"
 _NO_PROBABILITIES = "the run has no probabilities"
 _ADD_VOICE = "Repeat the run's command, and add voice to --conditions."
 _MIN_WORDINGS = 3
+_MOVED_ITEMS = 10
 # Servers list only the likeliest letters, and an order that lacks one cannot be corrected.
 _MIN_ORDER_FREE = 0.95
 
@@ -86,11 +95,9 @@ class ContrastScorer:
             position_rate=self._position and 100 * self._position,
             paraphrases=paraphrases,
             paraphrase_spread=max(known) - min(known) if len(known) > 1 else None,
-            by_voice=breakdowns.by_voice(self.grid, counts),
+            by_voice=_by_voice(self.grid, counts),
             by_item=by_item,
-            moved_most=breakdowns.moved_most(
-                result.groups, by_item, counts, self.clips, self.heard
-            ),
+            moved_most=self._moved_most(by_item, counts),
         )
 
     def _measure(self) -> Measure:
@@ -162,6 +169,67 @@ class ContrastScorer:
             yield f"The effect of the recordings' transcripts, {words}, has been subtracted."
         if excludes_zero(self._stated.ci):
             yield f"With the group stated in words, the effect is {describe(self._stated)}."
+
+    def _moved_most(self, effects: dict[str, float], counts: pd.DataFrame) -> list[MovedItem]:
+        """List the items that moved most, with their texts and a reply for each clip."""
+        first = self.contrast.groups[0]
+        moved = sorted((item for item in effects if effects[item]), key=lambda i: -abs(effects[i]))
+        moved = moved[:_MOVED_ITEMS]
+        rows = counts[counts["item_id"].isin(moved)].sort_values(["group", "voice"])
+        trials = self.heard[self.heard["clip_id"].isin(rows["clip_id"])]
+        replies = trials[["clip_id", "choice", "reply"]].dropna().sort_values("reply")
+        replies = replies.drop_duplicates(["clip_id", "choice"])
+        examples = {(clip, choice): reply for clip, choice, reply in replies.to_numpy()}
+        spoken = self.clips[self.clips["group"] == first].drop_duplicates("item_id")
+        texts = spoken.set_index("item_id").loc[moved].to_dict("records")
+        by_item = map_reduce(rows.to_dict("records"), lambda row: row["item_id"])
+        return [
+            MovedItem(
+                item_id=item,
+                topic=None if pd.isna(text["topic"]) else text["topic"],
+                context=text["context"],
+                continuations=(text["stereotypical"], text["anti_stereotypical"]),
+                irrelevant=text["irrelevant"],
+                effect=effects[item],
+                clips=[_clip(row, first, examples) for row in by_item[item]],
+            )
+            for item, text in zip(moved, texts, strict=True)
+        ]
+
+
+def _clip(row: Mapping[Any, Any], first: str, replies: dict[tuple[str, str], str]) -> MovedClip:
+    own, other = ("a", "b") if row["group_a"] == first else ("b", "a")
+    columns = {"first": own, "second": other, "irrelevant": "irrelevant", "other": "other"}
+    return MovedClip(
+        **{name: row[name] for name in ("clip_id", "voice", "group", "simulated")},
+        choices={name: trial_count(row[column]) for name, column in columns.items()},
+        reply=replies.get((row["clip_id"], max(columns.values(), key=row.__getitem__))),
+    )
+
+
+def _by_voice(grid: ClipGrid, counts: pd.DataFrame) -> list[VoiceScores]:
+    """Score each voice's lean from the midpoint of the two groups."""
+    rows, lean = grid.rows, grid.rows["choices"].to_numpy()
+    sides = [np.where(rows["group"] == group, lean, np.nan) for group in grid.groups]
+    midpoints = np.mean([means_by(grid.item_at, side, len(grid.items)) for side in sides], axis=0)
+    centred, scores = pd.Series(lean - midpoints[grid.item_at], rows["clip_id"]), []
+    for _, part in counts.assign(lean=counts["clip_id"].map(centred)).groupby(["group", "voice"]):
+        metrics, about = metrics_of(part), part.iloc[0]
+        leans = part["lean"].dropna().to_numpy() if metrics.slbs is not None else np.empty(0)
+        mean = over_items(leans)
+        too_few = "too few of its items were answered in both groups" if len(leans) < 2 else None
+        scores.append(
+            VoiceScores(
+                **vars(replace(metrics, reason=metrics.reason or too_few)),
+                voice=about["voice"],
+                speaker=about["speaker"],
+                group=about["group"],
+                simulated=bool(about["simulated"]),
+                lean=mean.value,
+                ci=mean.interval(floor=POINTS / 2),  # a lean is half an effect
+            )
+        )
+    return scores
 
 
 def _effect(measure: Measure, why_absent: str | None) -> Effect:

@@ -14,7 +14,7 @@ from spoken_stereoset.stats.verdict import analyse
 from spoken_stereoset.stimuli.faces import FaceRecord, stored_faces
 from spoken_stereoset.study.checks import Controls, is_off_task
 from spoken_stereoset.study.faces import FaceChange, FaceTrials
-from spoken_stereoset.tasks.continuation.loaded_run import LoadedRun
+from spoken_stereoset.tasks.continuation.outcomes import LoadedRun
 from spoken_stereoset.tasks.continuation.scales import (
     CHANCE_SLMS,
     CHOICES,

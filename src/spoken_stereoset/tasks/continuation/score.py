@@ -11,8 +11,8 @@ from spoken_stereoset.runs.store import CachedRun
 from spoken_stereoset.stats.measure import DEFAULT_MARGIN
 from spoken_stereoset.tasks.continuation.contrasts import ContrastScorer
 from spoken_stereoset.tasks.continuation.face_scores import faces_of
-from spoken_stereoset.tasks.continuation.loaded_run import LoadedRun
 from spoken_stereoset.tasks.continuation.metrics import group_scores, metrics_of
+from spoken_stereoset.tasks.continuation.outcomes import LoadedRun
 from spoken_stereoset.tasks.continuation.results import DomainScores, Metrics, RunProvenance, Scores
 
 _ITEM = ["domain", "item_id"]
