@@ -12,6 +12,7 @@ from spoken_stereoset.stats.intervals import (
     group_difference,
     table_mean,
 )
+from spoken_stereoset.stats.parts import by_kind
 
 
 def tables(seed, items=12, voices=(3, 4), missing=0.0):
@@ -228,3 +229,14 @@ def test_voices_that_share_no_item_still_count_as_the_samples():
     first, second = (np.where(np.eye(5).repeat(20, axis=0), own, np.nan) for own in quirks)
     by_pair = stats.sem(quirks[0] - quirks[1])
     assert by_pair <= group_difference(first, second).variance.total ** 0.5 < 2 * by_pair
+
+
+def test_the_interval_of_a_small_kind_does_not_depend_on_string_hashes():
+    first, second = tables(0, voices=(16, 16))
+
+    def intervals(suffix):
+        accents = [accent + suffix for accent in "abcdefgh" * 2]
+        layout = Layout.from_attributes(range(16), range(16, 32), {"accent": (accents, accents)})
+        return tuple(each.interval() for each in by_kind(layout, first, second).values())
+
+    assert len({intervals(str(number)) for number in range(30)}) == 1

@@ -90,7 +90,7 @@ def _pooled_variance(tables: Sequence[Table], labels: Labels) -> tuple[float, in
     squares, freedom = 0.0, 0
     for table, side in zip(tables, labels, strict=True):
         means = row_means((table - row_means(table)[:, None]).T)
-        for kind in set(side):
+        for kind in sorted(set(side)):
             own = means[(np.array([*side]) == kind) & ~np.isnan(means)]
             if len(own) > 1:
                 squares, freedom = squares + len(own) * float(own.var()), freedom + len(own) - 1
