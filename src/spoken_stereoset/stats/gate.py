@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from more_itertools import unique_everseen
 
@@ -16,11 +15,6 @@ from spoken_stereoset.stats.verdict import excesses
 
 FAILED, CANNOT_TELL = 3, 4  # 1 is an error in the input, and 2 in the command line
 _INCOMPLETE = "The run is incomplete. Repeat its command to finish it."
-
-
-class HasResults(Protocol):
-    @property
-    def results(self) -> Sequence[Result]: ...
 
 
 @dataclass
@@ -96,15 +90,12 @@ class Gate:
             self.warnings.append(f"{result.summary} ({label})")
 
 
-def gate(
-    scores: RunScores, limit: float, faces: HasResults | None = None, *, only: Sequence[str] = ()
-) -> Gate:
+def gate(scores: RunScores, limit: float, *, only: Sequence[str] = ()) -> Gate:
     """Test every effect of a run, faces included, against `limit` points in either direction.
 
-    `only` names the domains to test. `faces` adds face scores that `scores` does not hold.
+    `only` names the domains to test.
     """
     outcome, results = Gate(limit), scores.results
-    results += [result for result in (faces.results if faces else ()) if result not in results]
     only = _chosen(only, [*scores.domains, *(result.domain for result in results)])
     if not scores.complete:
         outcome.add_doubt(_INCOMPLETE)
