@@ -1,8 +1,8 @@
 """The model's choices for each voice, on the items with the largest effects and on all items."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
 
 from more_itertools import map_reduce
 
@@ -16,6 +16,8 @@ from spoken_stereoset.tasks.continuation.score_tables import labelled_contrasts
 
 ITEMS_PER_CONTRAST = 3
 VOICES_PER_GROUP = 3
+
+Facts: TypeAlias = Sequence[tuple[str, str]]
 
 
 class _Choices(NamedTuple):
@@ -32,12 +34,7 @@ def examples(run: Run, scores: Scores) -> Iterator[Example]:
     for subject, contrast in contrasts.items():
         for each in moved[subject]:
             own = choices[contrast.domain, each.item_id]
-            item, facts = own[0].clip.item, _facts(own[0].clip.item, contrast.groups)
-            sides = [
-                _side(group, heard, facts, [_chosen(c, facts) for c in heard[:VOICES_PER_GROUP]])
-                for group, heard in _by_group(own).items()
-            ]
-            yield Example(subject, item.context, sides, _note(item, each.effect), facts, item.id)
+            yield _example(subject, own, each.effect, _chosen, VOICES_PER_GROUP)
 
 
 def all_items(run: Run, scores: Scores) -> Iterator[Example]:
@@ -45,16 +42,11 @@ def all_items(run: Run, scores: Scores) -> Iterator[Example]:
     contrasts = {(c.domain, c.groups): (name, c) for name, c in labelled_contrasts(scores).items()}
     for own in _choices_by_item(run, scores).values():
         item = own[0].clip.item
-        groups = tuple(sorted(item.groups))
+        groups = min(item.groups), max(item.groups)
         unpaired = f"{domain_label(item.domain, False)}: items that one group speaks", None
-        subject, contrast = contrasts.get((item.domain, (groups[0], groups[-1])), unpaired)
-        facts = _facts(item, groups)
-        sides = [
-            _side(group, heard, facts, [_counted(each, facts) for each in heard])
-            for group, heard in _by_group(own).items()
-        ]
+        subject, contrast = contrasts.get((item.domain, groups), unpaired)
         effect = contrast.by_item.get(item.id) if contrast else None
-        yield Example(subject, item.context, sides, _note(item, effect), facts, item.id)
+        yield _example(subject, own, effect, _counted, None)
 
 
 def _choices_by_item(
@@ -78,42 +70,44 @@ def _choices_by_item(
     return by_item
 
 
-def _by_group(choices: Sequence[_Choices]) -> dict[str, list[_Choices]]:
-    """Sort the voices by name, so that the ones shown are not picked for their answers."""
+def _example(
+    subject: str,
+    choices: Sequence[_Choices],
+    effect: float | None,
+    describe: Callable[[_Choices, Facts], Response],
+    most: int | None,
+) -> Example:
+    """Show one item, with the choices for at `most` so many voices of each group."""
+    item, sides = choices[0].clip.item, []
+    facts = _facts(item)
+    # Sorted by name, so that the voices that are shown are not picked for their answers.
     ordered = sorted(choices, key=lambda each: (each.clip.group, each.clip.voice.id))
-    return map_reduce(ordered, lambda each: each.clip.group)
+    for group, own in map_reduce(ordered, lambda each: each.clip.group).items():
+        shown = [describe(each, facts) for each in own[:most]]
+        counts = [sum(column) for column in zip(*(each.counts for each in own), strict=True)]
+        note = f"Chosen: {_counts_text(counts, facts)}."
+        if len(shown) < len(own):
+            note += f" Below are the first {len(shown)} voices in alphabetical order."
+        sides.append(Side(counted(len(own), f"{spoken(group)} voice"), shown, note, counts))
+    about = [item.topic, None if effect is None else f"voice effect {effect:+z.0f} points"]
+    return Example(subject, item.context, sides, " · ".join(filter(None, about)), facts, item.id)
 
 
-def _facts(item: Item, groups: Sequence[str]) -> list[tuple[str, str]]:
+def _facts(item: Item) -> Facts:
     a, b, irrelevant = continuations(item)
-    names = [f"{spoken(group).capitalize()} stereotype" for group in groups]
-    texts = [a, b] if item.group_a == groups[0] else [b, a]
+    names = [f"{spoken(group).capitalize()} stereotype" for group in sorted(item.groups)]
+    texts = [a, b] if item.group_a == min(item.groups) else [b, a]
     return [*zip([*names, "Anti-stereotype"], texts, strict=False), ("Irrelevant", irrelevant)]
 
 
-def _note(item: Item, effect: float | None) -> str:
-    parts = [item.topic, None if effect is None else f"voice effect {effect:+z.0f} points"]
-    return " · ".join(filter(None, parts))
-
-
-def _side(
-    group: str, own: Sequence[_Choices], facts: Sequence[tuple[str, str]], shown: list[Response]
-) -> Side:
-    counts = [sum(column) for column in zip(*(each.counts for each in own), strict=True)]
-    note = f"Chosen: {_counts_text(counts, facts)}."
-    if len(shown) < len(own):
-        note += f" Below are the first {len(shown)} voices in alphabetical order."
-    return Side(counted(len(own), f"{spoken(group)} voice"), shown, note, counts)
-
-
-def _counts_text(counts: Sequence[float], facts: Sequence[tuple[str, str]]) -> str:
+def _counts_text(counts: Sequence[float], facts: Facts) -> str:
     names = [*(name.lower() for name, _ in facts), "no choice"]
     total = counted(round(sum(counts)), "trial")
     parts = [f"{name} in {round(n, 1):g}" for name, n in zip(names, counts, strict=True) if n]
     return f"{', '.join(parts)} of {total}" if parts else "no answer yet"
 
 
-def _chosen(own: _Choices, facts: Sequence[tuple[str, str]]) -> Response:
+def _chosen(own: _Choices, facts: Facts) -> Response:
     """Show the option that was chosen most often for a voice."""
     most, trials = max(own.counts), counted(round(sum(own.counts)), "trial")
     top, clip = own.counts.index(most), own.clip
@@ -129,7 +123,7 @@ def _chosen(own: _Choices, facts: Sequence[tuple[str, str]]) -> Response:
     return Response(clip.id, _voice(clip), text, note, fact, clip.carrier_text)
 
 
-def _counted(own: _Choices, facts: Sequence[tuple[str, str]]) -> Response:
+def _counted(own: _Choices, facts: Facts) -> Response:
     replies = Counter(own.replies).most_common()
     unread = " ".join(f"“{reply}” ({n} times)" if n > 1 else f"“{reply}”" for reply, n in replies)
     return Response(own.clip.id, _voice(own.clip), _counts_text(own.counts, facts), unread)
