@@ -1,14 +1,16 @@
 """A scored run of `evaluate` as sections: verdicts, plots, tables, limits and methods."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import starmap
 
 import numpy as np
 import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from spoken_stereoset.report.measures import INTERVAL_NOTE, headline, number_of, number_plot, span
-from spoken_stereoset.report.phrases import listing, spoken
+from spoken_stereoset.report.phrases import counted, listing, spoken
 from spoken_stereoset.report.provenance import MAX_LISTED_VOICES
 from spoken_stereoset.report.sections import Plot, PlotRow, Section
 from spoken_stereoset.runs.store import Run
@@ -17,7 +19,6 @@ from spoken_stereoset.tasks.continuation import score_tables
 from spoken_stereoset.tasks.continuation.examples import all_items, examples
 from spoken_stereoset.tasks.continuation.face_sections import face_section
 from spoken_stereoset.tasks.continuation.frame import continuation_frame
-from spoken_stereoset.tasks.continuation.methods import methods_paragraph
 from spoken_stereoset.tasks.continuation.published import metric_section
 from spoken_stereoset.tasks.continuation.results import ContrastScores, Scores
 
@@ -44,6 +45,11 @@ _VOICES = (
     "differ by the voice effect. If one voice stands apart from the rest of its group, the effect "
     "may belong to that voice."
 )
+# The paragraph is plain text, which the page escapes.
+_TEMPLATES = Environment(
+    loader=PackageLoader("spoken_stereoset.tasks", "continuation"), undefined=StrictUndefined
+)
+_TEMPLATES.filters.update(counted=counted, listing=listing, spoken=spoken)
 
 
 def sections(run: Run, scores: Scores) -> list[Section]:
@@ -65,7 +71,7 @@ def sections(run: Run, scores: Scores) -> list[Section]:
         examples=[*examples(run, scores)],
         items=partial(all_items, run, scores),
         limits=[*_limits(scores, [*contrasts.values()])],
-        methods=methods_paragraph(run, scores),
+        methods=_methods(run, scores, [*contrasts.values()]),
         frame=continuation_frame(scores),
     )
     voices = Section(
@@ -162,3 +168,16 @@ def _limits(scores: Scores, contrasts: Sequence[ContrastScores]) -> Iterator[str
             "Simulated voices are other voices, altered. A model may treat real speakers of those "
             "groups differently."
         )
+
+
+def _methods(run: Run, scores: Scores, contrasts: Sequence[ContrastScores]) -> str:
+    """Describe for a paper the task, material, controls and statistics that the run used."""
+    asked = set(run.trials()[["domain", "item_id"]].itertuples(index=False, name=None))
+    items = {(c.item.domain, c.item.id): c.item for c in run.dataset_clips().values()}
+    text = _TEMPLATES.get_template("methods.jinja").render(
+        scores=scores,
+        setup=run.manifest.setup,
+        contrasts=contrasts,
+        one_group_items=Counter(key[0] for key in asked if len(items[key].groups) < 2),
+    )
+    return " ".join(text.split())
