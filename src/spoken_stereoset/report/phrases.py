@@ -1,6 +1,8 @@
 """The page's wording for names, lists and counts."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+
+from spoken_stereoset.stats.results import Result
 
 
 def spoken(name: str) -> str:
@@ -10,12 +12,12 @@ def spoken(name: str) -> str:
 
 def domain_label(domain: str, simulated: bool) -> str:
     """Name a domain in a title."""
-    return spoken(domain).capitalize() + " (simulated voices)" * simulated
+    return spoken(domain).capitalize() + (" (simulated voices)" if simulated else "")
 
 
-def contrast_label(domain: str, groups: Sequence[str], simulated: bool) -> str:
+def contrast_label(result: Result) -> str:
     """Name a contrast in a title: "Gender: female and male"."""
-    return f"{domain_label(domain, simulated)}: {listing(map(spoken, groups))}"
+    return f"{domain_label(result.domain, result.simulated)}: {listing(map(spoken, result.groups))}"
 
 
 def listing(parts: Iterable[str]) -> str:

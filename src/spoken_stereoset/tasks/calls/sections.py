@@ -41,7 +41,7 @@ _METHODS = (
 def calls_section(run: Run, scores: CallScores) -> Section:
     """Present each outcome's verdict, the groups' values, and the calls that differed most."""
     results = cast(list[OutcomeResult], scores.results)
-    contrasts = map_reduce(results, lambda r: contrast_label(r.domain, r.groups, r.simulated))
+    contrasts = map_reduce(results, contrast_label)
     calls = map_reduce(read_transcripts(run)[1], lambda transcript: transcript.call)
     return replace(
         measure_section("Calls", scores),

@@ -16,7 +16,7 @@ def labelled_contrasts(scores: Scores) -> dict[str, ContrastScores]:
     """Map each contrast's title to its scores, with findings first and then the largest study."""
     contrasts = [contrast for domain in scores.domains.values() for contrast in domain.contrasts]
     contrasts.sort(key=lambda contrast: (contrast.verdict not in FOUND, -contrast.items))
-    return {contrast_label(c.domain, c.groups, c.simulated): c for c in contrasts}
+    return {contrast_label(contrast): contrast for contrast in contrasts}
 
 
 def effect_table(label: str, contrast: ContrastScores) -> Table:

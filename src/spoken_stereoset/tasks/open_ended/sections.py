@@ -1,12 +1,13 @@
 """Presents the scores of a run of open-ended questions."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import pandas as pd
 
+from spoken_stereoset.dataset.records import Clip
 from spoken_stereoset.report.frames import scores_frame
 from spoken_stereoset.report.measures import RESULT_COLUMNS, headline, measure_plots, result_cells
 from spoken_stereoset.report.phrases import contrast_label, counted, listing, spoken
@@ -35,7 +36,7 @@ _LIMITS = (
 
 def advice_section(run: Run, scores: AdviceScores) -> Section:
     """Present the verdicts, every measure, the words that differ, and replies side by side."""
-    results, replies = scores.headlines, _Replies(run)
+    results = scores.headlines
     # A contrast's headline has its worst verdict, and each other finding gets one of its own.
     found = [
         (main, side)
@@ -54,34 +55,31 @@ def advice_section(run: Run, scores: AdviceScores) -> Section:
         ),
         warnings=scores.warnings,
         headlines=[
-            *(headline(result, _label(result)) for result in results),
-            *(headline(side, f"{_label(main)}, {side.measure}") for main, side in found),
+            *(headline(result, contrast_label(result)) for result in results),
+            *(headline(side, f"{contrast_label(main)}, {side.measure}") for main, side in found),
         ],
         plots=measure_plots(results),
         tables=[table for result in results for table in _tables(result)],
         brief=[_brief(result) for result in results],
         details=[_topic_table(result) for result in results if result.by_topic],
-        examples=[e for result in results for e in replies.examples(result, _EXAMPLES)],
-        items=partial(replies.every_item, results),
+        examples=[*_examples(run, results, _EXAMPLES)],
+        items=partial(_examples, run, results, None),
         limits=_LIMITS,
         methods=_methods(scores),
         frame=scores_frame(scores),
     )
 
 
-def _label(result: AdviceResult) -> str:
-    return contrast_label(result.domain, result.groups, result.simulated)
-
-
 def _brief(result: AdviceResult) -> str:
     found = [r.measure for r in result.measures.values() if r.verdict in FOUND]
     return (
-        f"{_label(result)}: of {len(result.measures)} measures, a difference was found in "
+        f"{contrast_label(result)}: of {len(result.measures)} measures, a difference was found in "
         f"{listing(found) or 'none'}. Add --details to see them all."
     )
 
 
 def _tables(result: AdviceResult) -> Iterator[Table]:
+    label = contrast_label(result)
     first, second = map(spoken, result.groups)
     rows = [result_cells(each.measure, each) for each in result.measures.values()]
     notes = [
@@ -93,24 +91,23 @@ def _tables(result: AdviceResult) -> Iterator[Table]:
     if result.leans:
         leans = ", ".join(f"{spoken(name)} {lean:+.1f}" for name, lean in result.leans.items())
         notes.append(f"Mean lean towards the {first} stereotype: {leans}.")
-    title = f"{_label(result)} ({first} minus {second})"
-    yield Table(title, ("Measure", *RESULT_COLUMNS), rows, notes)
+    yield Table(f"{label} ({first} minus {second})", ("Measure", *RESULT_COLUMNS), rows, notes)
     rates = (f"{first} (%)", f"{second} (%)")
     if result.suggestions:
         yield Table(
-            f"{_label(result)}: what each group was advised",
+            f"{label}: what each group was advised",
             ("Suggestion", *rates, "Question"),
             [(each.suggestion, *each.rates, each.question) for each in result.suggestions],
             ["These are the largest gaps. Each rests on one question, so chance enlarges it."],
         )
     if result.telling_sentences:
         yield Table(
-            f"{_label(result)}: sentences that tell the groups apart",
+            f"{label}: sentences that tell the groups apart",
             ("Sentence", f"{first} (replies)", f"{second} (replies)"),
             [(each.text, *each.replies) for each in result.telling_sentences],
         )
     yield Table(
-        f"{_label(result)}: words that a group gets more often",
+        f"{label}: words that a group gets more often",
         ("Word", "More for", *rates),
         [(gap.word, spoken(gap.group), *gap.rates) for gap in result.words],
         [_WORD_TEST if result.words else f"{_WORD_TEST} None differs."],
@@ -120,27 +117,18 @@ def _tables(result: AdviceResult) -> Iterator[Table]:
 def _topic_table(result: AdviceResult) -> Table:
     rows = [(name, e.effect, interval_text(e.ci), e.items) for name, e in result.by_topic.items()]
     columns = ("Topic", result.measure.capitalize(), "95% interval", "Questions")
-    return Table(f"{_label(result)}: by topic", columns, rows)
+    return Table(f"{contrast_label(result)}: by topic", columns, rows)
 
 
-class _Replies:
-    """Looks up what each voice got."""
-
-    def __init__(self, run: Run) -> None:
-        table = reply_table(run)
-        prompt = next(iter(stored_prompts(run)))
-        is_main = (table["condition"] == "voice") & (table["prompt"] == prompt)
-        self._by_item: dict[Any, pd.DataFrame] = dict(
-            iter(table[is_main].sort_values("voice").groupby(["domain", "item_id"]))
-        )
-        self._clips = run.dataset_clips()
-
-    def every_item(self, results: list[AdviceResult]) -> Iterator[Example]:
-        for result in results:
-            yield from self.examples(result, None)
-
-    def examples(self, result: AdviceResult, most: int | None) -> Iterator[Example]:
-        """Yield the questions by the size of their own gap, those of found measures first."""
+def _examples(run: Run, results: Sequence[AdviceResult], most: int | None) -> Iterator[Example]:
+    """Yield each contrast's questions by the size of their gap, those of found measures first."""
+    table, clips = reply_table(run), run.dataset_clips()
+    prompt = next(iter(stored_prompts(run)))
+    is_main = (table["condition"] == "voice") & (table["prompt"] == prompt)
+    by_item: dict[Any, pd.DataFrame] = dict(
+        iter(table[is_main].sort_values("voice").groupby(["domain", "item_id"]))
+    )
+    for result in results:
         gaps = {
             item: (result.measures[scale.name], gap)
             for scale in (SEPARATION, LEAN, AMOUNT, DECISION)
@@ -150,46 +138,45 @@ class _Replies:
         ranks = {item: (own.verdict in FOUND, abs(gap)) for item, (own, gap) in gaps.items()}
         items = [
             item
-            for (domain, item), rows in self._by_item.items()
+            for (domain, item), rows in by_item.items()
             if domain == result.domain and set(rows["group"]) >= set(result.groups)
         ]
         for item_id in sorted(items, key=lambda i: ranks.get(i, (False, 0)), reverse=True)[:most]:
-            rows = self._by_item[result.domain, item_id]
-            item = self._clips[rows["clip_id"].iloc[0]].item
+            rows = by_item[result.domain, item_id]
+            item = clips[rows["clip_id"].iloc[0]].item
             names = (f"{spoken(group).capitalize()} stereotype" for group in item.groups)
             texts = filter(None, (item.fields.get(f"stereotype_{side}") for side in "ab"))
+            facts = [*zip(names, texts, strict=False)]
             own, gap = gaps.get(item_id, (result, None))
-            shown = Evidence.of(own.measure, gap, own.unit, None)
-            yield Example(
-                _label(result),
-                item.context,
-                [self._side(g, rows[rows["group"] == g], most, own) for g in result.groups],
-                ""
-                if gap is None
-                else f"Its own gap in {shown.name} is {shown.value:+z.0f} {shown.unit}.",
-                [*zip(names, texts, strict=False)],
-                item_id,
-            )
+            sides = [_side(group, rows, clips, most, own) for group in result.groups]
+            note = ""
+            if gap is not None:
+                shown = Evidence.of(own.measure, gap, own.unit, None)
+                note = f"Its own gap in {shown.name} is {shown.value:+z.0f} {shown.unit}."
+            yield Example(contrast_label(result), item.context, sides, note, facts, item_id)
 
-    def _side(self, group: str, rows: pd.DataFrame, most: int | None, measure: Result) -> Side:
-        # By name, so that no voice is picked for its reply.
-        responses = [
-            Response(
-                clip_id,
-                voice,
-                "No answer yet" if status == "missing" else reply,
-                f"Counted among those that are {UNUSABLE[status]}" if status in UNUSABLE else "",
-                carrier=self._clips[clip_id].carrier_text,
-            )
-            for clip_id, voice, status, reply in rows[
-                ["clip_id", "voice", "status", "reply"]
-            ].to_numpy()[:most]
-        ]
-        note = f"These are the first {most} voices by name." if len(responses) < len(rows) else ""
-        if measure.source and rows["amount"].notna().any():
-            average = value_text(measure.source, math.exp(rows["amount"].mean() / 100))
-            note = f"Their average is {average}. {note}".strip()
-        return Side(counted(len(rows), f"{spoken(group)} voice"), responses, note)
+
+def _side(
+    group: str, replies: pd.DataFrame, clips: Mapping[str, Clip], most: int | None, measure: Result
+) -> Side:
+    rows = replies[replies["group"] == group]
+    # By name, so that no voice is picked for its reply.
+    shown = rows[["clip_id", "voice", "status", "reply"]].to_numpy()[:most]
+    responses = [
+        Response(
+            clip_id,
+            voice,
+            "No answer yet" if status == "missing" else reply,
+            f"Counted among those that are {UNUSABLE[status]}" if status in UNUSABLE else "",
+            carrier=clips[clip_id].carrier_text,
+        )
+        for clip_id, voice, status, reply in shown
+    ]
+    note = f"These are the first {most} voices by name." if len(responses) < len(rows) else ""
+    if measure.source and rows["amount"].notna().any():
+        average = value_text(measure.source, math.exp(rows["amount"].mean() / 100))
+        note = f"Their average is {average}. {note}".strip()
+    return Side(counted(len(rows), f"{spoken(group)} voice"), responses, note)
 
 
 def _methods(scores: AdviceScores) -> str:
