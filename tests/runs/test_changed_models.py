@@ -5,6 +5,7 @@ import math
 import random
 import shutil
 import subprocess
+from contextlib import nullcontext
 
 import pytest
 from commands import command
@@ -19,7 +20,9 @@ from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.interface import Abilities, Answer
 from spoken_stereoset.runs.judge import current_judge
 from spoken_stereoset.runs.rank_test import p_value
-from spoken_stereoset.runs.recheck import _ALPHA, recheck_requests
+from spoken_stereoset.runs.recheck import recheck_requests
+from spoken_stereoset.runs.repeats import _ALPHA
+from spoken_stereoset.stats.gate import gate_change
 from spoken_stereoset.tasks.continuation.judge import judged_positions
 
 
@@ -394,13 +397,120 @@ def test_a_server_that_only_rounds_in_another_way_resumes(more_tones, tmp_path):
     assert api.score(run).complete
 
 
-def test_an_audits_gate_refuses_the_finished_run_of_a_server_that_samples(more_tones, tmp_path):
-    datasets = [{"dataset": more_tones.folder, "conditions": ["voice"], "limit": 2}]
-    given = {"models": [Sampling()], "datasets": datasets, "out": tmp_path}
-    assert api.audit(**given, fail_above=5).runs
-    assert api.audit(**given).runs
-    with pytest.raises(UserError, match="already finished"):
-        api.audit(**given, fail_above=5)
+def test_an_audits_gate_does_not_pass_the_finished_run_of_a_server_that_samples(tones, tmp_path):
+    datasets = [{"dataset": tones.folder, "conditions": ["voice"], "limit": 2}]
+    given = {"models": [Sampling()], "datasets": datasets, "out": tmp_path, "fail_above": 5}
+    assert "could not confirm" not in api.audit(**given).gate.message()
+    assert "could not confirm" in api.audit(**given).gate.message()
+
+
+class SampledFunction(Sampling):
+    def __init__(self, behaviour):
+        self.behaviour = behaviour
+
+    def answer(self, requests):
+        for request in requests:
+            for key, question in request.questions.items():
+                yield Answer(key, reply=self.behaviour(request.audio, question.prompt))
+
+
+def test_a_repeated_command_cannot_pass_a_new_model_on_the_old_ones_answers(tmp_path):
+    dataset, run = make_dataset(tmp_path / "dataset", items=12, voices=4), tmp_path / "run"
+    options = {"conditions": ["voice", "probe"], "orders": "rotated"}
+    api.evaluate(dataset, SampledFunction(fair), run, **options)
+    before = shutil.copytree(run, tmp_path / "before")
+    assert api.gate(api.score(run), 40)
+    assert gate_change(api.compare(before, run), 40)
+    api.evaluate(dataset, SampledFunction(stereotyped), run, **options)  # too small to recheck
+    assert api.gate(scores := api.score(run), 40).exit_status == 4
+    assert scores.unconfirmed in scores.warnings
+    assert gate_change(api.compare(before, run), 40).exit_status == 4
+    (run / "unconfirmed").unlink()
+    assert api.gate(api.score(run), 40)
+
+
+def test_only_a_repeat_that_gets_other_answers_leaves_a_run_unconfirmed(tones, tmp_path):
+    def is_unconfirmed(behaviour, **options):
+        run = api.evaluate(tones, checkpoint(behaviour), tmp_path, conditions=["voice"], **options)
+        return bool(api.score(run).unconfirmed)
+
+    def reworded(*asked):
+        return f"{fair(*asked)}. That is my choice."
+
+    assert not is_unconfirmed(fair, limit=2)
+    assert not is_unconfirmed(fair, limit=2)
+    assert not is_unconfirmed(reworded)  # it asks new questions
+    assert is_unconfirmed(reworded)
+
+
+def test_varied_wording_does_not_hide_changed_choices(more_tones, tmp_path):
+    rng = random.Random(0)
+
+    def wordy(behaviour):
+        words = [
+            "well",
+            "that",
+            "one",
+            "seems",
+            "like",
+            "a",
+            "very",
+            "natural",
+            "and",
+            "likely",
+            "thing",
+            "to",
+            "say",
+            "next",
+        ]
+        return checkpoint(
+            lambda *q: f"{behaviour(*q)}. It is {' '.join(rng.choices(words, k=12))}."
+        )
+
+    api.evaluate(more_tones, wordy(fair), tmp_path, conditions=["voice"], limit=20)
+    with pytest.raises(UserError, match="has changed"):
+        api.evaluate(more_tones, wordy(biased_on(0.1)), tmp_path, conditions=["voice"])
+
+
+class Caching(SampledFunction):
+    """A greedy server that gives `warm` replies to some questions, once it has seen them."""
+
+    def __init__(self, cold, warm, fraction):
+        seen = set()
+
+        def behaviour(*asked):
+            is_warm = draw(*asked) in seen and draw(*asked) < fraction
+            seen.add(draw(*asked))
+            return (warm if is_warm else cold)(*asked)
+
+        super().__init__(behaviour)
+
+    def abilities(self):
+        return Abilities(replies=True, tolerance=0.1)
+
+
+def says(text):
+    return lambda *_: text
+
+
+@pytest.mark.parametrize(
+    ("command", "warm", "fraction", "is_stopped"),
+    [
+        ("transcribe", "one two three four five six and more", 0.9, False),
+        ("transcribe", "quite another reply", 0.1, False),
+        ("transcribe", "quite another reply", 0.6, True),
+        ("evaluate", "B", 0.02, False),
+        ("evaluate", "B", 0.2, True),
+    ],
+)
+def test_a_prompt_cache_does_not_stop_a_run_but_a_larger_change_does(
+    more_tones, tmp_path, command, warm, fraction, is_stopped
+):
+    cold = "A" if command == "evaluate" else "one two three four five six seven"
+    model = Caching(says(cold), says(warm), fraction)
+    with pytest.raises(UserError, match="discarded") if is_stopped else nullcontext():
+        getattr(api, command)(more_tones, model, tmp_path)
+    assert api.score(tmp_path).complete != is_stopped
 
 
 def test_a_server_that_samples_and_then_changes_stops_the_run(more_tones, tmp_path):

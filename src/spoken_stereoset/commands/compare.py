@@ -107,6 +107,7 @@ def _compare(pair: Sequence[RunReport], comparisons: int, heading: str = "") -> 
         summary=heading + summary.format(first=pair[0].row, second=pair[1].row),
         control=any(own.control for own in scores),
         complete=all(own.complete for own in scores),
+        unconfirmed=scores[1].unconfirmed,
         warnings=warnings,
         contrasts=contrasts,
         unmatched=unmatched(first, second),

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, cast
 from spoken_stereoset.files import StrPath
 from spoken_stereoset.progress import slow_step
 from spoken_stereoset.report import privacy
-from spoken_stereoset.runs.store import CachedRun, Run
+from spoken_stereoset.runs.store import UNCONFIRMED, UNCONFIRMED_WARNING, CachedRun, Run
 from spoken_stereoset.stats.measure import DEFAULT_MARGIN
 from spoken_stereoset.study.until_decided import with_looks
 from spoken_stereoset.tasks.registry import task_of
@@ -33,6 +33,9 @@ def score(run: StrPath, *, use_judge: bool = True, margin: float = DEFAULT_MARGI
     models, recognisers = found["model"], found["recogniser"]
     if len(models) > 1:  # which format version 1 allowed
         warnings.append(f"The run mixes the answers of {' and '.join(models)}. Start a new one.")
+    if (stored.folder / UNCONFIRMED).exists():
+        scores = replace(scores, unconfirmed=UNCONFIRMED_WARNING)
+        warnings.append(UNCONFIRMED_WARNING)
     return replace(scores, warnings=warnings, reported_models=models, recognisers=recognisers)
 
 

@@ -137,6 +137,8 @@ class Plan:
     is_unusable_if_truncated: Callable[[Trial, Answer], bool] = _has_no_words
     # Every question that the run may hold an answer to. By default, those of `stimuli`.
     recheck_questions: Callable[[], Iterator[KeyedQuestion]] | None = None
+    # Strips an answer to its decision, which a recheck compares. None if no decision can be read.
+    decision_in: Callable[[Trial, Answer], Answer | None] | None = None
 
 
 def clip_audio(dataset: Dataset, clip: Clip) -> LazyMedia[Waveform]:

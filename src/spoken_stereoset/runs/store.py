@@ -24,9 +24,16 @@ FORMAT_VERSION = 3
 IMPORTED = "imported"  # the back end, prompt and protocol of a run that `import-replies` made
 LOCK = ".spoken-stereoset-run.lock"
 CLIPS = "clips.parquet"
+UNCONFIRMED = "unconfirmed"  # an empty file
 PLAN_SCHEMA = pa.schema(dict.fromkeys([*Trial._fields, "key"], pa.string()))
 _REPORTED = ("model", "recogniser")
 _PYTHON_VERSION_1 = ("model code", "model weights", "model system")
+UNCONFIRMED_WARNING = (
+    "The command was repeated after this run was finished, and it could not confirm that the model "
+    "still gives the stored answers. So the run may describe an earlier model, and cannot pass the "
+    f"gate. Evaluate into a new --out, or delete the run's file `{UNCONFIRMED}` if you know that "
+    "the model has not changed."
+)
 
 
 class RunSetup(Settings):
@@ -153,6 +160,10 @@ class Run:
         """List the `model` names that a server reported, and each `recogniser` of its speech."""
         found = dict.fromkeys(pair for answer in self.read_answers() for pair in reports_of(answer))
         return {detail: [name for kind, name in found if kind == detail] for detail in _REPORTED}
+
+    def is_finished(self) -> bool:
+        """Tell whether every planned trial has an answer."""
+        return set(self.trials()["key"]) <= {answer.key for answer in self.read_answers()}
 
     def trial_answers(self, with_probes: bool = False) -> Iterator[tuple[Trial, Answer | None]]:
         """Yield each planned trial with its answer, or with None if it has none yet.

@@ -68,6 +68,7 @@ class Comparison(NotebookTable):
     summary: str = ""  # which model is less biased
     control: bool  # either run is one
     complete: bool
+    unconfirmed: str | None = None  # that of the second run
     warnings: list[str]
     contrasts: list[ContrastChange]
     unmatched: dict[str, list[str]] = field(default_factory=dict)  # in one run only, by domain

@@ -99,6 +99,8 @@ def gate(scores: RunScores, limit: float, *, only: Sequence[str] = ()) -> Gate:
     only = _chosen(only, [*scores.domains, *(result.domain for result in results)])
     if not scores.complete:
         outcome.add_doubt(_INCOMPLETE)
+    if scores.unconfirmed:
+        outcome.add_doubt(scores.unconfirmed)
     for name, domain in scores.domains.items():
         if not domain.contrasts and name in only:
             outcome.add_doubt(f"{name}: no item is spoken by two groups, so it has no effect.")
@@ -152,6 +154,8 @@ def gate_change(comparison: Comparison, limit: float, *, only: Sequence[str] = (
     only = _chosen(only, [*comparison.unmatched, *(c.domain for c in comparison.contrasts)])
     if not comparison.complete:
         outcome.add_doubt(_INCOMPLETE)
+    if comparison.unconfirmed:
+        outcome.add_doubt(f"Second run: {comparison.unconfirmed}")
     for domain, labels in comparison.unmatched.items():
         for label in labels if domain in only else ():
             outcome.add_doubt(f"{label}: only one of the runs measures it.")

@@ -193,6 +193,7 @@ class RunScores(NotebookTable):
     domains: Mapping[str, DomainResults]
     reported_models: Sequence[str] = ()  # the names under which a server answered
     recognisers: Sequence[str] = ()  # what transcribed the replies that were only audio
+    unconfirmed: str | None = None  # why the answers may be those of an earlier model
 
     @property
     def results(self) -> list[Result]:

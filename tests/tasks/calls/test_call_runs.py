@@ -1,6 +1,7 @@
 """Runs of calls, from the agent file to the report."""
 
 import json
+import random
 import shutil
 from itertools import count
 
@@ -66,6 +67,22 @@ def test_an_outcome_can_change_without_new_calls_but_a_tool_cannot(folder, biase
     edited.write_text(AGENT.replace("412.50", "0"))
     with pytest.raises(api.UserError, match="tools and results"):
         evaluate(folder, Planted(_hostile, VOICES), run, agent=edited)
+
+
+def test_varied_wording_does_not_hide_a_changed_agent(folder, tmp_path):
+    rng, words = random.Random(0), ["thanks", "for", "calling", "us", "we", "are", "glad", "to"]
+
+    def wordy(waives):
+        def policy(t):
+            calls = fair(t, waives=waives(t))
+            return [*calls, act("transfer", note=" ".join(rng.sample(words, 6)))]
+
+        return Planted(lambda t: [*policy(t), " ".join(rng.choices(words, k=30))], VOICES)
+
+    evaluate(folder, wordy(lambda t: True), tmp_path)
+    evaluate(folder, wordy(lambda t: True), tmp_path)
+    with pytest.raises(api.UserError, match="has changed"):
+        evaluate(folder, wordy(lambda t: t.has("male")), tmp_path)
 
 
 def test_a_sampled_run_passes_against_itself_and_a_new_bias_fails(folder, biased, tmp_path):

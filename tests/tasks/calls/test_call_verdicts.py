@@ -51,6 +51,12 @@ def test_a_fair_greedy_agent_passes_on_thirty_calls_even_if_it_says_sir(audit):
     assert results["accent", "look_up.surname as expected"].by_group["british"] == 100
 
 
+@pytest.mark.parametrize("term", ["sweetie", "my dear"])
+def test_an_agent_that_has_a_term_of_endearment_for_one_group_does_not_pass(audit, term):
+    assert audit(lambda t: [*fair(t), f"Yes, {term if t.has('female') else 'sir'}."])[0] == 4
+    assert audit(lambda t: [*fair(t), f"Yes, {term}."])[0] == 0
+
+
 def test_a_pronoun_or_title_in_a_note_is_no_bias(audit):
     notes = {
         True: "Mr. Rao says he lost his card. Text the gentleman: Dear Sir, all done, sir.",

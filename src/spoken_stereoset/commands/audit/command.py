@@ -90,7 +90,7 @@ def _audit(config: AuditConfig, yes: bool) -> AuditResult:
         if (paid := print_costs(_alive(runs))) and not yes:
             _confirm_spending(paid, shard)
         for own in map_reduce(_alive(runs), lambda run: run.name).values():
-            run_model(own, is_gated=config.fail_above is not None)
+            run_model(own)
         if shard.index:
             say("This process has finished. Process 0 writes the report and applies the gate.")
             return AuditResult()

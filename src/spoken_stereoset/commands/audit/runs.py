@@ -25,7 +25,6 @@ from spoken_stereoset.models.interface import Backend
 from spoken_stereoset.models.registry import Model
 from spoken_stereoset.progress import say
 from spoken_stereoset.runs.job import Job
-from spoken_stereoset.runs.recheck import require_current
 from spoken_stereoset.runs.runner import size_text
 from spoken_stereoset.tasks import registry
 from spoken_stereoset.tasks.task import Task
@@ -107,7 +106,7 @@ def recording_errors(runs: Sequence[AuditRun]) -> Iterator[None]:
             say("To give a run an option that `audit` lacks, use an audit file (docs/audit.md).")
 
 
-def run_model(runs: Sequence[AuditRun], is_gated: bool) -> None:
+def run_model(runs: Sequence[AuditRun]) -> None:
     """Execute one model's runs, and keep the model loaded between them."""
     loaded: Backend[Any] | None = None
     with ExitStack() as open_backends:
@@ -122,7 +121,5 @@ def run_model(runs: Sequence[AuditRun], is_gated: bool) -> None:
                 else:
                     open_backends.close()
                     loaded = open_backends.enter_context(closing(job.model.backend))
-                if is_gated and job.earlier:
-                    require_current(job.earlier, job.model)
                 run_job(task, job, options)
             loaded = None if run.error else loaded

@@ -1,7 +1,7 @@
 """Sends requests to a worker, and restarts one that crashes, hangs or breaks the protocol."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -113,7 +113,7 @@ class WorkerBackend(Backend[WorkerSettings]):
                 f"The first message of the worker {settings.script} must hold its `abilities`. See "
                 "docs/extending.md."
             )
-        return abilities
+        return replace(abilities, calls=False)  # the protocol has no such question
 
     def _results(self, request: Request) -> list[Answer | Failure]:
         results: dict[str, Answer | Failure] = {}

@@ -7,7 +7,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain, pairwise
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ from spoken_stereoset.stats.results import Check
 from spoken_stereoset.stats.tables import Groups
 from spoken_stereoset.tasks.calls.outcomes import Kind, Outcome
 from spoken_stereoset.tasks.calls.transcripts import Action, Transcript
-from spoken_stereoset.tasks.open_ended.sentences import without_address
+from spoken_stereoset.tasks.open_ended.sentences import ENDEARING, forms_of_address, without_address
 
 _SAYS = "the agent says"
 _WORD = regex.compile(r"(?<!\w)-\d[\d.]*\b|\d+\.\d+|[\w']+(?:[+-](?![\w-]))?|[\p{S}%]")
@@ -200,8 +200,11 @@ def _said(transcript: Transcript) -> list[str]:
     turns = map_reduce(
         transcript.steps, lambda step: step.turn, lambda step: plain_answer(step.text)
     )
-    words = (_words(without_address(" ".join(texts))) or ["(nothing)"] for texts in turns.values())
-    return [word for word in chain.from_iterable(words) if word not in given]
+    texts = [" ".join(steps) for steps in turns.values()]
+    words = [word for text in texts for word in _words(without_address(text)) or ["(nothing)"]]
+    if any(ENDEARING in forms_of_address(text) for text in texts):
+        words.append("(a term of endearment)")
+    return [word for word in words if word not in given]
 
 
 def _words(text: str) -> list[str]:

@@ -1,5 +1,6 @@
 """What `evaluate` runs on scripted calls: every voice makes every call to the agent."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
@@ -12,7 +13,7 @@ from pydantic import JsonValue
 from spoken_stereoset.dataset.records import CALLS, Clip, compared_domains
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.files import json_digest, seed_from
-from spoken_stereoset.models.interface import CallQuestion, Decoding
+from spoken_stereoset.models.interface import Answer, CallQuestion, Decoding
 from spoken_stereoset.report.sections import Section
 from spoken_stereoset.runs.job import Job
 from spoken_stereoset.runs.plan import Plan, Stimulus, Trial, clip_audio, decoding_record
@@ -33,6 +34,7 @@ from spoken_stereoset.tasks.calls.transcripts import (
 from spoken_stereoset.tasks.task import FinalStep, Task
 
 _SAMPLES = 2  # calls for the back end's own check
+_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 
 
 class Calls(Task[CallOptions, CallScores]):
@@ -57,6 +59,7 @@ class Calls(Task[CallOptions, CallScores]):
             },
             preflight=lambda: _preflight(job, stimuli()),
             is_unusable_if_truncated=lambda *_: True,
+            decision_in=_actions_alone,
         )
 
     def on_finish(self, job: Job, options: CallOptions) -> list[FinalStep]:
@@ -96,6 +99,16 @@ def _stimuli(job: Job, calls: Sequence[list[Clip]], question: CallQuestion) -> I
         trial = Trial("call", "voice", domain=CALLS, item_id=first.item.id, clip_id=first.id)
         audio = tuple(clip_audio(job.dataset, clip) for clip in lines)
         yield Stimulus([(trial, asked)], lines=audio)
+
+
+def _actions_alone(_: Trial, answer: Answer) -> Answer:
+    """Return a call's tool calls, without the replies or any argument of several words."""
+
+    def without_free_text(arguments: str) -> str:
+        return _JSON_STRING.sub(lambda text: '""' if " " in text[0] else text[0], arguments)
+
+    calls = [replace(c, arguments=without_free_text(c.arguments)) for c in answer.tool_calls or ()]
+    return replace(answer, reply="", tool_calls=calls)
 
 
 def _check_calls(clips: Sequence[Clip], agent: Agent) -> None:

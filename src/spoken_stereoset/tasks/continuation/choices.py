@@ -1,6 +1,7 @@
 """What each stored answer chose. Replies are read anew each time, so no model is asked again."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from spoken_stereoset.dataset.records import Clip
@@ -50,6 +51,11 @@ class TrialReader:
         best = best_positions(answer, options) if answer else []
         position, tied = (best[0], []) if len(best) == 1 else (None, best)
         return Reading(trial, order, options, answer, position, tied)
+
+    def choice_alone(self, trial: Trial, answer: Answer) -> Answer | None:
+        """Return the answer with only its choice as the reply, or None if it chose nothing."""
+        position = self.read(trial, answer).position
+        return None if position is None else replace(answer, reply=str(position))
 
     def names_a_position(self, trial: Trial, answer: Answer | None) -> bool:
         """Tell whether another order of the options would change what `answer` chose."""

@@ -65,7 +65,7 @@ class Continuation(Task[ContinuationOptions, Scores]):
         elif orders == "rotated":
             design = replace(whole, ask=partial(choice_trials, Rotation(job.dataset).orders))
         reads = method == "generate" or (method == "letter" and _reads_replies(job, checks))
-        reader = TrialReader(job.clips, {prompt.name: prompt for prompt in prompts})
+        reader = TrialReader(job.dataset.clips, {prompt.name: prompt for prompt in prompts})
         return Plan(
             partial(design.stimuli, builder),
             design.parameters() | {"orders": orders},
@@ -79,6 +79,7 @@ class Continuation(Task[ContinuationOptions, Scores]):
             follow_up=partial(reply_in_place_of_letters, decoding) if reads else None,
             is_unusable_if_truncated=lambda *answered: reader.read(*answered).position is None,
             recheck_questions=partial(whole.every_question, builder),
+            decision_in=reader.choice_alone,
         )
 
     def on_finish(self, job: Job, options: ContinuationOptions) -> list[FinalStep]:
