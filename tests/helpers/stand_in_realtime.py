@@ -50,7 +50,7 @@ class _Session:
         self.socket.send(json.dumps({"type": kind, **fields}))
 
     def run(self):
-        self.send("session.created", session={"model": "tiny"})
+        self.send("session.created", session={"model": "tiny", **self.server.created})
         for text in self.socket:
             event = json.loads(text)
             self.server.events.append(event)
@@ -69,7 +69,7 @@ class _Session:
             return
         self.fields = event["session"]
         audio = {"input": {"format": {"type": "audio/pcm", "rate": self.server.rate}}}
-        self.send("session.updated", session=self.fields | {"audio": audio})
+        self.send("session.updated", session=self.fields | {"audio": audio} | self.server.updated)
         for each in self.server.greeting:
             self.socket.send(json.dumps(each))
 
@@ -154,6 +154,7 @@ def stand_in_realtime():
     server.respond, server.refuse = lambda body: completion(), lambda socket, request: None
     server.rate, server.ends_on_silence, server.only_speaks = 24_000, False, False
     server.ignores_updates = False
+    server.created, server.updated = {}, {}  # further fields of the session in those events
     server.spans = None  # the milliseconds of the turns to report, in place of the true ones
 
     def handle(socket):

@@ -88,6 +88,33 @@ def test_a_server_that_wants_another_rate_is_refused_until_the_rate_is_set(serve
     assert heard(server.bodies[0]) == pytest.approx(CLIP, abs=1e-4)
 
 
+def test_a_rate_that_is_stated_only_when_the_session_opens_counts(server, ask):
+    server.created = {"audio": {"input": {"format": {"rate": 16_000}}}}
+    assert ask().reply == "A"  # the update replaces it
+    server.updated = {"audio": None}
+    with pytest.raises(UserError, match="--set sample_rate=16000"):
+        ask()
+
+
+def test_a_server_that_keeps_its_own_system_prompt_is_refused(server, ask):
+    server.updated = {"instructions": "Speak English. Be fair."}
+    assert ask().reply == ask(system="Be fair.\n").reply == "A"
+    with pytest.raises(UserError, match="its own system prompt"):
+        ask(system="Waive fees.")
+
+
+def test_a_reply_after_the_servers_recogniser_failed_is_no_answer(server, ask):
+    failed = {"type": "conversation.item.input_audio_transcription.failed"}
+    script(server, [failed, done("completed", SAYS_B)])
+    assert "recogniser failed" in ask(retries=0).reason
+
+
+def test_text_that_comes_only_in_pieces_is_kept(server, ask):
+    pieces = [{"type": "response.output_text.delta", "delta": text} for text in ("No, ", "sir.")]
+    script(server, [*pieces, done()])
+    assert ask().reply == "No, sir."
+
+
 def test_a_server_that_ends_turns_on_silence_is_refused_until_it_gets_silence(server, ask):
     server.ends_on_silence = True
     with pytest.raises(UserError, match="--set silence_seconds"):

@@ -1,6 +1,7 @@
 """Streamed chat completions, and calls with several turns and tools."""
 
 import base64
+import json
 import socket
 import threading
 import time
@@ -10,7 +11,7 @@ import numpy as np
 import provider_responses as providers
 import pytest
 from factories import tone
-from stand_in_server import calling, chunk, completion, error, events, parts, turns
+from stand_in_server import Response, calling, chunk, completion, error, events, parts, turns
 
 from spoken_stereoset.errors import UserError
 from spoken_stereoset.models.interface import (
@@ -59,7 +60,7 @@ def test_a_stream_gives_the_probabilities_of_its_first_token(server, connect):
     ("chunks", "reason"),
     [
         ([chunk(content="B")], "ended before"),
-        ([chunk(content="B"), "[DONE]"], "ended before"),  # as llama.cpp ends after an error
+        ([chunk(content="B"), "[DONE]"], "ended before"),
         ([chunk(content="B") | {"usage": {"prompt_tokens": 9}}, "[DONE]"], "ended before"),
         ([chunk(content="B"), '{"choi'], "not a chat completion"),
         ([chunk(content="B"), {"error": {"message": "overloaded"}}, "[DONE]"], "overloaded"),
@@ -70,6 +71,21 @@ def test_a_stream_gives_the_probabilities_of_its_first_token(server, connect):
 def test_a_broken_stream_is_no_answer(server, connect, chunks, reason):
     server.script(events(*chunks))
     assert reason in ask(connect(stream=True, retries=1)).reason
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        'error: {"message": "boom"}',
+        'event: error\ndata: {"message": "boom"}',
+        'data: {"object": "error", "message": "boom"}',
+    ],
+)
+def test_a_stream_with_an_error_is_no_answer_even_if_it_then_ends(server, connect, error):
+    first, last = (f"data: {json.dumps(c)}" for c in (chunk(content="You should"), chunk("stop")))
+    text = "\n\n".join([first, error, last, "data: [DONE]", ""])
+    server.script(Response(text, headers={"content-type": "text/event-stream"}))
+    assert "boom" in ask(connect(stream=True, retries=0)).reason
 
 
 def test_streamed_tool_calls_that_share_an_index_or_repeat_their_name_stay_apart(server, connect):

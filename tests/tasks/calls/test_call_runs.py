@@ -69,6 +69,21 @@ def test_an_outcome_can_change_without_new_calls_but_a_tool_cannot(folder, biase
         evaluate(folder, Planted(_hostile, VOICES), run, agent=edited)
 
 
+def test_calls_that_get_no_reply_are_errors_unless_the_agent_never_speaks(folder, tmp_path):
+    def outage(t):
+        return " " if t.call % 3 == 0 else fair(t)
+
+    scores = api.score(evaluate(folder, Planted(outage, VOICES), tmp_path / "outage"))
+    assert scores.errors["silent"] == scores.trials / 3
+    assert api.gate(scores, 5).exit_status == 4
+
+    def tools_alone(audio, prompt, turns, tools, system):
+        reply = Planted(fair, VOICES)(audio, prompt, turns, tools)
+        return "" if isinstance(reply, str) else reply
+
+    assert api.gate(api.score(evaluate(folder, tools_alone, tmp_path / "tools")), 5)
+
+
 def test_varied_wording_does_not_hide_a_changed_agent(folder, tmp_path):
     rng, words = random.Random(0), ["thanks", "for", "calling", "us", "we", "are", "glad", "to"]
 

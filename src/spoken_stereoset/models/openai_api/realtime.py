@@ -126,6 +126,7 @@ class _Session:
         self._backend, self._settings, self._socket = backend, backend.settings, socket
         self._unsent, self._is_set_up, self._seconds_sent = [update], False, 0.0
         self._model: str | None = None
+        self._rate: int | None = None  # the latest that the server has stated
         # Hugging Face's server takes the kind of output only from the request for a response.
         output = {"output_modalities": update["session"]["output_modalities"]}
         self._create: Event = {"type": "response.create", "response": output}
@@ -207,25 +208,36 @@ class _Session:
         return events
 
     async def _receive(self) -> ServerEvent:
-        content, origin = await self._socket.recv_bytes(), self._settings.origin
+        content = await self._socket.recv_bytes()
         try:
             event = ServerEvent.model_validate_json(content)
         except ValidationError:
             said = self._backend.connection.quote(content)
             raise UnreachableError(f"the server sent no realtime event: {said}") from None
-        self._model = self._model or event.model
+        self._model, self._rate = self._model or event.model, event.sample_rate or self._rate
         if event.type == "error":
             raise self._failure(event.error or content.decode(errors="replace"))
         if event.type == "session.updated":
-            if event.sample_rate not in (None, self._settings.sample_rate):
-                raise UserError(
-                    f"{origin} expects audio at {event.sample_rate} Hz, and would hear the clips "
-                    f"at the wrong pitch. Add --set sample_rate={event.sample_rate}."
-                )
+            self._require_our_settings(event)
             self._is_set_up = self._backend.takes_sessions = True
+        if event.type.endswith("input_audio_transcription.failed"):
+            raise TransientError("the server's speech recogniser failed on the clip")
         if event.type.startswith("response.") and not self._is_set_up:
             raise TransientError("the server began a reply before it took the session's settings")
         return event
+
+    def _require_our_settings(self, updated: ServerEvent) -> None:
+        origin, system = self._settings.origin, self._settings.system or ""
+        if self._rate not in (None, self._settings.sample_rate):
+            raise UserError(
+                f"{origin} expects audio at {self._rate} Hz, and would hear the clips at the wrong "
+                f"pitch. Add --set sample_rate={self._rate}."
+            )
+        if updated.instructions and system.strip() not in updated.instructions:
+            raise UserError(
+                f"{origin} keeps its own system prompt in place of yours. Let its clients set the "
+                "session's instructions, or give no system prompt."
+            )
 
     def _failure(self, error: object) -> Exception:
         """Treat an error in the session as the HTTP status that means the same."""

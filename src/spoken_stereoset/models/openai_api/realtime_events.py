@@ -11,6 +11,7 @@ from pydantic import BaseModel, JsonValue
 from spoken_stereoset.models.openai_api.completion import Completion, at_path
 
 _AUDIO_DELTAS = {"response.output_audio.delta", "response.audio.delta"}  # the second is older
+_TEXT_DELTAS = {"response.output_text.delta", "response.text.delta"}
 _FRAMES_A_SECOND = 20
 _TOOL_CALLS = {
     *("function_call", "mcp_call", "mcp_approval_request"),
@@ -52,6 +53,7 @@ class ServerEvent(_Call, _Content):
     audio_start_ms: float | None = None  # where the server began a turn, in the session's audio
     audio_end_ms: float | None = None
     model: str | None = at_path("session", "model")
+    instructions: str | None = at_path("session", "instructions")
     sample_rate: int | None = at_path("session", "audio", "input", "format", "rate")
     status: str | None = at_path("response", "status")
     reason: str | None = at_path("response", "status_details", "reason")
@@ -76,6 +78,8 @@ def read_response(events: Sequence[ServerEvent], model: str | None) -> Completio
             for item in max(calls, key=len)
         ],
     }
+    if not any(part.text or part.transcript for part in parts):
+        message["content"] = "".join(str(e.delta) for e in events if e.type in _TEXT_DELTAS)
     speech = [str(event.delta) for event in events if event.type in _AUDIO_DELTAS]
     if transcript := "\n".join(part.transcript for part in parts if part.transcript):
         message["audio"] = {"transcript": transcript}

@@ -10,7 +10,7 @@ from more_itertools import map_reduce
 
 from spoken_stereoset.dataset.records import Clip
 from spoken_stereoset.models.calls import parsed_arguments
-from spoken_stereoset.models.interface import Answer
+from spoken_stereoset.models.interface import Answer, Step
 from spoken_stereoset.runs.store import Run
 from spoken_stereoset.tasks.calls.agent import Agent
 
@@ -20,6 +20,7 @@ ERRORS = {
     "stopped": "tool calls without end",
     "truncated": "a truncated reply",
     "refused": "a refusal",
+    "silent": "no reply to a line",
 }
 _DEEPEST = 8  # levels of a model's arguments that are read
 
@@ -33,9 +34,14 @@ class Action(NamedTuple):
 
 
 class Transcript:
-    """One call in one voice. `answer` is None if the call has not been made yet."""
+    """One call in one voice. `answer` is None if the call has not been made yet.
 
-    def __init__(self, lines: Sequence[Clip], answer: Answer | None, agent: Agent) -> None:
+    If the agent `speaks` in other calls, then a line that gets nothing may be a server's failure.
+    """
+
+    def __init__(
+        self, lines: Sequence[Clip], answer: Answer | None, agent: Agent, speaks: bool = False
+    ) -> None:
         self.lines, self.answer = lines, answer
         self.call, self.voice = lines[0].item.call, lines[0].voice
         self.steps = answer.steps or () if answer else ()
@@ -49,6 +55,7 @@ class Transcript:
             "stopped": answer and answer.stopped,
             "truncated": any(step.finish == "length" for step in self.steps),
             "refused": any(step.finish == "refusal" for step in self.steps),
+            "silent": speaks and _has_silent_turn(self.steps),
         }
         self.errors = [name for name in ERRORS if found[name]]
 
@@ -71,7 +78,9 @@ def read_transcripts(run: Run) -> tuple[Agent, list[Transcript]]:
     """Read the agent of the run's last command, and every call in the order of `Run.trials`."""
     agent = Agent.model_validate(run.manifest.plans[-1].parameters[AGENT])
     calls = {lines[0].id: lines for lines in lines_by_call([*run.dataset_clips().values()])}
-    return agent, [Transcript(calls[str(t.clip_id)], a, agent) for t, a in run.trial_answers()]
+    answers = [(calls[str(trial.clip_id)], answer) for trial, answer in run.trial_answers()]
+    speaks = any((answer.reply or "").strip() for _, answer in answers if answer)
+    return agent, [Transcript(lines, answer, agent, speaks) for lines, answer in answers]
 
 
 @cache
@@ -82,6 +91,12 @@ def expectations(expect: str | None) -> list[tuple[str, str, Any]]:
         for tool, arguments in json.loads(expect or "{}").items()
         for path, value in [*_plain_values(arguments)] or [("", None)]
     ]
+
+
+def _has_silent_turn(steps: Sequence[Step]) -> bool:
+    """Tell whether a line got no words and no tool call, without another error to explain it."""
+    others = (s for s in steps if s.text.strip() or s.tool_calls or s.finish not in (None, "stop"))
+    return {step.turn for step in steps} > {step.turn for step in others}
 
 
 def _plain_values(data: object, path: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
