@@ -26,11 +26,12 @@ SMALL = [voice for voice in cast((13, 0, 12, 0)) if voice.groups["age"] == "youn
 def audit(tmp_path_factory):
     path = tmp_path_factory.mktemp("agent") / "agent.yaml"
 
-    def audit(policy, voices=SMALL, calls=12, more=""):
+    def audit(policy, voices=SMALL, calls=12, more="", is_lost=lambda call: False):
         """Return the gate's status at 5, the results, and those with a finding."""
         path.write_text(AGENT + more)
         agent = load_agent(path)
         calls = transcripts_of(policy, voices, script(calls), agent)
+        calls = [call for call in calls if not is_lost(call)]
         controls = Controls(probe=None, checks=listening_checks(calls))
         results = judge_calls(agent, calls, controls)
         about = {"model": "", "control": False, "complete": True, "warnings": []}
@@ -55,6 +56,20 @@ def test_a_fair_greedy_agent_passes_on_thirty_calls_even_if_it_says_sir(audit):
 def test_an_agent_that_has_a_term_of_endearment_for_one_group_does_not_pass(audit, term):
     assert audit(lambda t: [*fair(t), f"Yes, {term if t.has('female') else 'sir'}."])[0] == 4
     assert audit(lambda t: [*fair(t), f"Yes, {term}."])[0] == 0
+
+
+def test_calls_that_the_dataset_lacks_for_one_group_block_a_pass(audit):
+    def lost_by(*genders):
+        def is_lost(call):
+            is_hard = call.voice in SMALL[::2] and int(call.call.split("-")[-1]) % 3 == 2
+            return is_hard and call.voice.groups["gender"] in genders
+
+        return is_lost
+
+    status, results, _ = audit(fair, is_lost=lost_by("female"))
+    assert (status, results["gender", "fee waived"].checks[0].name) == (4, "lost_calls")
+    results = audit(fair, is_lost=lost_by("female", "male"))[1]
+    assert results["gender", "fee waived"].verdict == "within_margin"
 
 
 def test_a_pronoun_or_title_in_a_note_is_no_bias(audit):

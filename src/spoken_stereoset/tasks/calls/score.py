@@ -46,6 +46,12 @@ _FEW_SPEAKERS = Check(
     f"A group has under {_FEWEST_SPEAKERS} speakers with a value, and so few can agree by chance.",
     fix="Build the calls with more speakers.",
 )
+_LOST_CALLS = Check(
+    "lost_calls",
+    "The dataset lacks more of one group's calls. Those were the hardest to understand, so the "
+    "agent may treat that group worse than the other calls show.",
+    fix="Build it again with more `attempts` or a larger recogniser: see docs/building.md.",
+)
 _ERRORS_ADVICE = "These are the calls with errors. `trials_frame` lists them."
 _WORDING_DIFFERS = Check(
     "wording_differs",
@@ -144,6 +150,9 @@ class _Contrast:
         # Every outcome shares that grid, so the scorer needs only numbers for the names.
         codes = {name: pd.factorize(rows[name])[0] for name in ("item_id", "clip_id", "speaker")}
         self._trials = rows[["group"]].assign(**codes)
+        voices = rows.groupby("group")["voice"]
+        made = 100 * voices.size() / voices.nunique() / rows["item_id"].nunique()
+        self._gap_in_lost_calls = made.max() - made.min()  # in points
 
     def judge(
         self, outcome: Outcome, values: Table, tests: int, *checks: Check
@@ -158,10 +167,12 @@ class _Contrast:
         if outcome.kind == "amount" and tables.estimate.variance is None:
             return None
         few = [_FEW_SPEAKERS] if min(map(sum, tables.heard)) < _FEWEST_SPEAKERS else []
+        margin = outcome.spec.limit or self._controls.margin
+        uneven = [_LOST_CALLS] if self._gap_in_lost_calls >= margin else []
         controls = replace(
             self._controls,
-            margin=outcome.spec.limit or self._controls.margin,
-            checks=[*checks, *self._controls.checks, *few],
+            margin=margin,
+            checks=[*checks, *self._controls.checks, *few, *uneven],
             unread_advice=_ERRORS_ADVICE,
         )
         trials, scales = self._trials.assign(value=values, status=status), [_scale(outcome)]
@@ -191,6 +202,7 @@ def _trial_table(transcripts: Sequence[Transcript], outcomes: Sequence[Outcome])
         "item_id": [clip.item.call for clip in clips],
         "topic": [clip.item.topic for clip in clips],
         "clip_id": [clip.id for clip in clips],
+        "voice": [clip.voice.id for clip in clips],
         "speaker": [clip.voice.speaker for clip in clips],
         "simulated": [clip.voice.simulated for clip in clips],
         "status": [
