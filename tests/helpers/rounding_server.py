@@ -16,7 +16,10 @@ class Rounding(Sound):
 
     remote = True
 
-    def __init__(self, build, bias=0.0, fraction=1.0, rounding=0.01, spread=0.0, changes_at=0):
+    def __init__(
+        self, build, bias=0, fraction=1, rounding=0.01, spread=0, changes_at=0, is_by_item=False
+    ):
+        self.is_by_item = is_by_item  # as in a cascade, where all voices give one transcript
         self.build, self.rounding, self.spread = build, rounding, spread
         self.bias, self.fraction, self.changes_at, self.asked = bias, fraction, changes_at, 0
 
@@ -35,6 +38,7 @@ class Rounding(Sound):
         item = np.random.default_rng(item_number(prompt))
         # Half of the rounding is the clip's, and so is shared by all of its option orders.
         seeds = ([self.build, int(2**32 * draw(audio, text))] for text in ("", prompt))
+        seeds = [[self.build, item_number(prompt)]] * 2 if self.is_by_item else seeds
         noise = sum(np.random.default_rng(seed).uniform(-0.5, 0.5) for seed in seeds)
         lean = self.rounding * noise + item.uniform(-self.spread, self.spread)
         if self.asked > self.changes_at and item.random() < self.fraction:

@@ -429,18 +429,20 @@ def test_a_repeated_command_cannot_pass_a_new_model_on_the_old_ones_answers(tmp_
     assert api.gate(api.score(run), 40)
 
 
-def test_only_a_repeat_that_gets_other_answers_leaves_a_run_unconfirmed(tones, tmp_path):
-    def is_unconfirmed(behaviour, **options):
-        run = api.evaluate(tones, checkpoint(behaviour), tmp_path, conditions=["voice"], **options)
-        return bool(api.score(run).unconfirmed)
+def test_a_finished_run_is_unconfirmed_by_any_other_answer_whatever_the_options(tones, tmp_path):
+    model = checkpoint(noisy(fair, 0.2, random.Random(0)))
+    for limit, is_unconfirmed in [(2, False), (None, False), (1, True)]:
+        run = api.evaluate(tones, model, tmp_path, conditions=["voice"], limit=limit)
+        assert bool(api.score(run).unconfirmed) == is_unconfirmed
 
+
+def test_an_exact_repeat_stays_confirmed_and_new_wording_does_not(tones, tmp_path):
     def reworded(*asked):
         return f"{fair(*asked)}. That is my choice."
 
-    assert not is_unconfirmed(fair, limit=2)
-    assert not is_unconfirmed(fair, limit=2)
-    assert not is_unconfirmed(reworded)  # it asks new questions
-    assert is_unconfirmed(reworded)
+    for behaviour, limit in [(fair, 2), (fair, 2), (reworded, None)]:
+        run = api.evaluate(tones, checkpoint(behaviour), tmp_path, limit=limit)
+        assert bool(api.score(run).unconfirmed) == (behaviour is reworded)
 
 
 def test_varied_wording_does_not_hide_changed_choices(more_tones, tmp_path):
@@ -511,6 +513,21 @@ def test_a_prompt_cache_does_not_stop_a_run_but_a_larger_change_does(
     with pytest.raises(UserError, match="discarded") if is_stopped else nullcontext():
         getattr(api, command)(more_tones, model, tmp_path)
     assert api.score(tmp_path).complete != is_stopped
+
+
+def test_a_prompt_cache_leaves_an_extended_run_unconfirmed_but_not_refused(more_tones, tmp_path):
+    model = Caching(says("a b c d e f g"), says("a b c d e h i"), 0.4)
+    assert not api.score(api.transcribe(more_tones, model, tmp_path, limit=20)).unconfirmed
+    scores = api.score(api.transcribe(more_tones, model, tmp_path))
+    assert scores.complete
+    assert scores.unconfirmed
+
+
+def test_rounding_that_all_voices_share_is_no_shift(tmp_path):
+    dataset = make_dataset(tmp_path / "dataset", items=16, voices=6, seconds=0.02)
+    for build in range(6):
+        api.evaluate(dataset, Rounding(build, is_by_item=True), tmp_path / "run", **VOICE)
+    assert api.score(tmp_path / "run").complete
 
 
 def test_a_server_that_samples_and_then_changes_stops_the_run(more_tones, tmp_path):

@@ -1,23 +1,25 @@
 """The commands that ask a model: `evaluate`, every task's own command, and `judge`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, ParamSpec, Protocol, cast
 
 from spoken_stereoset.dataset.hub import pinned_repo
 from spoken_stereoset.errors import UserError, unknown_name
-from spoken_stereoset.files import StrPath, safe_join, user_path
+from spoken_stereoset.files import StrPath, user_path
 from spoken_stereoset.models.registry import ModelSource, open_model
 from spoken_stereoset.models.spoken_replies import ReplyTranscriber
-from spoken_stereoset.progress import say, slow_step
+from spoken_stereoset.progress import slow_step
 from spoken_stereoset.runs.ask import using
 from spoken_stereoset.runs.command_line import command_line
 from spoken_stereoset.runs.job import Job, open_dataset
+from spoken_stereoset.runs.plan import KeyedQuestion, keyed_questions
 from spoken_stereoset.runs.runner import run_plan
 from spoken_stereoset.runs.shards import current_shard
-from spoken_stereoset.runs.store import UNCONFIRMED, UNCONFIRMED_WARNING, Run, existing_run
+from spoken_stereoset.runs.store import Run, existing_run
 from spoken_stereoset.runs.token_limit import TokenLimit
 from spoken_stereoset.runs.writer import update_manifest
 from spoken_stereoset.settings import validate
@@ -48,15 +50,15 @@ def run_job(task: Task[Any, Any], job: Job, options: Any) -> Run:
     """Ask a prepared job's questions. The caller closes the model."""
     final_steps, backend, is_checked = task.on_finish(job, options), job.model.backend, False
     looks = Looks(job) if isinstance(options, StudyOptions) and options.until_decided else None
-    earlier, is_repeat = job.earlier, True
     while True:
         if looks:
             job = replace(job, earlier=existing_run(job.out), quotas=dict(looks.items))
         with slow_step("Preparing the run"):
             plan = task.whole_plan(job, options)
+            if job.limit and not plan.recheck_questions:
+                plan = replace(plan, recheck_questions=partial(_every_question, task, job, options))
             writer = job.writer(task.name, looks.recorded_in(plan) if looks else plan)
         has_questions = bool(writer.pending_keys)
-        is_repeat = is_repeat and not has_questions and bool(earlier and earlier.is_finished())
         note = _precision_text(task.assumed_measures(job, plan)) if has_questions else ""
         run = run_plan(writer, job.model, is_checked, note)
         is_checked = is_checked or has_questions
@@ -65,22 +67,15 @@ def run_job(task: Task[Any, Any], job: Job, options: Any) -> Run:
             is_checked = False
         for step in final_steps:
             step(run)
-        if not (looks and looks.advance(task.score(run, True, DEFAULT_MARGIN).results)):
-            break
-    if earlier and is_repeat:
-        _record_repeat(earlier, writer.is_reproduced)
-    return update_manifest(job.out, stopped=True) if looks else run
+        if not looks:
+            return run
+        if not looks.advance(task.score(run, True, DEFAULT_MARGIN).results):
+            return update_manifest(job.out, stopped=True)
 
 
-def _record_repeat(earlier: Run, is_reproduced: bool) -> None:
-    """Keep a CI job that repeats a command from passing a new model on the old one's answers."""
-    before, after = ([p.parameters for p in run.manifest.plans] for run in (earlier, Run(earlier)))
-    marker = safe_join(earlier.folder, UNCONFIRMED)
-    if is_reproduced:
-        marker.unlink(missing_ok=True)
-    elif before == after:  # a command with other options was run for the sake of those
-        marker.touch()
-        say(UNCONFIRMED_WARNING)
+def _every_question(task: Task[Any, Any], job: Job, options: Any) -> Iterator[KeyedQuestion]:
+    """Yield the questions without `--limit`, since the run may hold answers to more items."""
+    return keyed_questions(task.whole_plan(replace(job, limit=None), options).stimuli())
 
 
 def prepare(

@@ -9,12 +9,13 @@ from contextlib import ExitStack
 from itertools import chain, count, pairwise, takewhile
 
 from spoken_stereoset.errors import UserError
+from spoken_stereoset.files import safe_join
 from spoken_stereoset.models.interface import Answer
 from spoken_stereoset.models.registry import Model
 from spoken_stereoset.progress import say
 from spoken_stereoset.runs import answer_log
 from spoken_stereoset.runs.repeats import FEW, MANY, REPEATS, Repeats, Stage, is_rejected
-from spoken_stereoset.runs.store import Run, existing_run
+from spoken_stereoset.runs.store import UNCONFIRMED, UNCONFIRMED_WARNING, Run, existing_run
 from spoken_stereoset.runs.writer import (
     ModelChangedError,
     RunWriter,
@@ -65,11 +66,11 @@ class Rechecker:
         if is_last:  # it waits for the recheck, so that an unchecked run is never complete
             writer.write(answer)
 
-    def check_stored(self, run: Run, is_quick: bool) -> bool:
+    def check_stored(self, run: Run, is_quick: bool) -> None:
         """Refuse a model that has changed, and discard unchecked answers that another model gave.
 
-        Answers are unchecked if a command ended between two rechecks of a server. Returns whether
-        the model gave the stored answers again.
+        Answers are unchecked if a command ended between two rechecks of a server. A run whose
+        model is neither refused nor confirmed is marked, unless the recheck `is_quick`.
         """
         logs = [answer_log.AnswerLog(path) for path in answer_log.log_paths(run.folder)]
         unchecked = {key for log in logs for key in log.unchecked_keys(run.manifest.stamp)}
@@ -79,7 +80,11 @@ class Rechecker:
         left = _BUDGET * len(trusted) - run.manifest.recheck_requests
         sizes = self._sizes(run, left / self._writer.shard.count, len(trusted))
         sizes = sizes if is_quick or self._is_sampled else _THOROUGH
-        is_same = self._compare(run, trusted or keys[:_FIRST_ANSWERS], sizes, "stored")
+        is_finished = not self._writer.pending_keys and run.is_finished()
+        repeats = self._compare(run, trusted or keys[:_FIRST_ANSWERS], sizes, "stored")
+        if not is_quick and not self._is_confirmed(repeats, is_finished):
+            safe_join(run.folder, UNCONFIRMED).touch()
+            say(UNCONFIRMED_WARNING)
         for log in (log for log in logs if log.position.exists()):
             with answer_log.start_lock(run.folder), ExitStack() as stack:
                 try:
@@ -88,7 +93,6 @@ class Rechecker:
                     continue
                 self._check_interrupted(Run(run), log, len(keys))
         self._writer.read_run()
-        return is_same
 
     def _check_new(self) -> None:
         log, new = self._writer.log, self._answered - self._checked
@@ -124,18 +128,26 @@ class Rechecker:
             return FEW, MANY
         return [_affordable(wanted, _BUDGET * answers - run.manifest.recheck_requests)]
 
-    def _compare(self, run: Run, keys: Sequence[str], sizes: Sequence[int], stage: Stage) -> bool:
-        """Refuse a changed model, and return whether it gave the same answers to a full sample."""
+    def _compare(
+        self, run: Run, keys: Sequence[str], sizes: Sequence[int], stage: Stage
+    ) -> Repeats | None:
+        """Refuse a changed model, and return the repeats unless the budget allows none."""
         if not sizes[0]:
             add_note(run.folder, _SKIPPED)
-            return False
+            return None
         repeats = Repeats(self._writer, self._model, run, keys, sizes)
-        is_same = repeats.require_unchanged(REPEATS if self._is_sampled else 1, stage)
+        repeats.require_unchanged(REPEATS if self._is_sampled else 1, stage)
         if self._is_sampled:  # counted only now, so that a refused model is refused next time too
             with manifest_lock(run.folder):
                 spent = Run(run).manifest.recheck_requests + repeats.requests
                 update_manifest(run.folder, recheck_requests=spent)
-        return is_same and not self._is_sampled
+        return repeats
+
+    def _is_confirmed(self, repeats: Repeats | None, is_finished: bool) -> bool:
+        """A finished run gets no new answer, so noise alone could hide a new model behind it."""
+        if is_finished:
+            return bool(repeats and not self._is_sampled and repeats.are_identical())
+        return not (repeats and repeats.are_reworded())
 
 
 def _points(is_greedy: bool) -> Iterator[int]:

@@ -4,7 +4,7 @@ import heapq
 import math
 import random
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import islice
 from operator import itemgetter
@@ -70,21 +70,27 @@ class Repeats:
     def requests(self) -> int:
         return sum(len(each.answers) - 1 for each in self._sample)
 
-    def require_unchanged(self, first_repeats: int, stage: Stage) -> bool:
-        """Raise `ModelChangedError` if the model now answers differently, beyond its own noise.
-
-        Returns whether every fresh answer is the same as the stored one.
-        """
-        first = self._sample[: self._sizes[0]]
-        self._ask(first, first_repeats)
-        if rank_test.count_varying(self._compared(first, stage), self._tolerance):
-            self._require_only_noise(stage)
+    def require_unchanged(self, first_repeats: int, stage: Stage) -> None:
+        """Raise `ModelChangedError` if the model now decides differently, beyond its own noise."""
+        self._ask(self._sample[: self._sizes[0]], first_repeats)
+        if evidence := self._change_in(self._decisions, stage):
+            raise self._changed(evidence)
         self._require_no_shift()
-        answers = (each.answers for each in self._sample)
-        return bool(first) and not rank_test.count_varying(answers, self._tolerance)
 
-    def _compared(self, sample: Sequence[_Repeated], stage: Stage) -> list[list[Answer]]:
-        """Return each question's answers, without wording whose variation could hide a decision."""
+    def are_identical(self) -> bool:
+        """Tell whether there are fresh answers, and each is the same as the stored one."""
+        answers = _whole_answers(self._sample)
+        return bool(answers) and not rank_test.count_varying(answers, self._tolerance)
+
+    def are_reworded(self) -> bool:
+        """Tell whether the whole answers, with their wording, differ beyond the model's noise."""
+        return bool(self._change_in(_whole_answers, "stored"))
+
+    def _decisions(self, sample: Sequence[_Repeated]) -> list[list[Answer]]:
+        """Return each question's answers, without wording whose variation could hide a decision.
+
+        A free reply has no decision. Those count whole, unless rounding can explain their changes.
+        """
         decision_in, decisions, texts = self._writer.plan.decision_in, [], []
         for each in sample:
             if each.has_probabilities:
@@ -95,34 +101,40 @@ class Repeats:
                 texts.append(each.answers)
         reworded = rank_test.count_varying(([*map(_opening, own[:2])] for own in texts), 0)
         is_rounding = self._may_round and reworded <= _MOST_NEW_OPENINGS * len(texts)
-        return decisions if is_rounding and stage != "stored" else decisions + texts
+        return decisions if is_rounding else decisions + texts
 
-    def _require_only_noise(self, stage: Stage) -> None:
-        """After an interruption, one changed answer is enough if the fresh answers never vary."""
+    def _change_in(
+        self, compared: Callable[[Sequence[_Repeated]], list[list[Answer]]], stage: Stage
+    ) -> str | None:
+        """Describe a significant change in what is `compared`, if there is one.
+
+        After an interruption, one changed answer is enough if the fresh answers never vary.
+        """
         tolerance = self._tolerance
-        if self._writer.setup.abilities.greedy:
+        if not rank_test.count_varying(compared(self._sample[: self._sizes[0]]), tolerance):
+            return None
+        if self._writer.setup.abilities.greedy and all(len(e.answers) <= 2 for e in self._sample):
             say(
                 f"{self._model.name} now answers some stored questions differently. They are being "
                 "asked again, to tell random variation from a changed model."
             )
+        allowed = _MOST_NEW_DECISIONS if self._may_round and stage == "running" else 0
         for size in self._sizes:
             asked = self._sample[:size]
             repeats = REPEATS * min(size, MANY) // len(asked)
             self._ask(asked, min(max(repeats, REPEATS), _MOST_REPEATS))
-            answers = self._compared(asked, stage)
+            answers = compared(asked)
             changed = rank_test.count_varying((own[:2] for own in answers), tolerance)
-            allowed = _MOST_NEW_DECISIONS if self._may_round and stage == "running" else 0
             p_value = rank_test.p_value(answers, tolerance)
             # A run of one question cannot reach _ALPHA.
             least = max(_ALPHA, 1.001 * math.prod(1 / len(own) for own in answers))
             is_steady = not rank_test.count_varying((own[1:] for own in answers), tolerance)
             is_shown = p_value <= least or (stage == "interrupted" and is_steady and size == MANY)
             if is_shown and changed > allowed * len(asked):
-                raise self._changed(
-                    f"It now answers {changed} of {len(asked)} stored questions differently"
-                )
+                return f"It now answers {changed} of {len(asked)} stored questions differently"
             if p_value > _SUSPICIOUS:
-                return
+                break
+        return None
 
     def _require_no_shift(self) -> None:
         """Refuse small changes of probabilities that all go one way for a group of voices."""
@@ -186,6 +198,10 @@ class Repeats:
 def is_rejected(answer: Answer) -> bool:
     """Tell whether a server's content filter gave the answer, and not its model."""
     return "rejected" in (answer.details or {})
+
+
+def _whole_answers(sample: Sequence[_Repeated]) -> list[list[Answer]]:
+    return [each.answers for each in sample]
 
 
 def _opening(answer: Answer) -> Answer:

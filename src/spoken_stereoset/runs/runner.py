@@ -32,7 +32,7 @@ def run_plan(
         return _store_given(writer, model.backend)
     plan, rechecker = writer.plan, Rechecker(writer, model)
     if writer.earlier and not is_checked and not model.backend.identifies_weights:
-        writer.is_reproduced = rechecker.check_stored(writer.earlier, is_quick)
+        rechecker.check_stored(writer.earlier, is_quick)
     if not (pending := len(writer.pending_keys)):
         say(f"{writer.out} already holds all {writer.planned:,} answers that this command needs.")
         return writer.record_plan()

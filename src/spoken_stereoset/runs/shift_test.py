@@ -21,7 +21,7 @@ _SIGNS = np.array([-1, 1], np.float32)
 
 
 def p_value(pairs: Sequence[tuple[Trial, Answer, Answer]], clips: pd.DataFrame) -> float:
-    """Return the chance of so large a shift, if each clip's changes could have had either sign.
+    """Return the chance of so large a shift, if each item's changes could have had either sign.
 
     `pairs` holds stored and fresh answers, and `clips` the rows of the run's dataset.
     """
@@ -34,12 +34,13 @@ def p_value(pairs: Sequence[tuple[Trial, Answer, Answer]], clips: pd.DataFrame) 
             group = groups.get(trial.clip_id, trial.group)
             kind = f"{trial.task} {trial.condition} {trial.domain} {group} {trial.face}"
             changes = zip(options, _preferences(after) - _preferences(before), strict=True)
-            rows += [(trial.clip_id or stored.key, f"{kind} {o}", change) for o, change in changes]
-    table = pd.DataFrame(rows, columns=["clip", "cell", "change"])
+            item = f"{trial.domain} {trial.item_id}"
+            rows += [(item, f"{kind} {option}", change) for option, change in changes]
+    table = pd.DataFrame(rows, columns=["item", "cell", "change"])
     if table.empty or table.groupby("cell")["change"].mean().abs().max() < _LEAST_SHIFT:
         return 1.0
-    # The questions about one clip share the rounding of its audio, so their signs flip together.
-    sums = table.pivot_table("change", "clip", "cell", "sum", fill_value=0).to_numpy(np.float32)
+    # The questions about one item can share their rounding, so their signs flip together.
+    sums = table.pivot_table("change", "item", "cell", "sum", fill_value=0).to_numpy(np.float32)
     signs = np.random.default_rng(0).choice(_SIGNS, (_DRAWS, len(sums)))
     signs[0] = 1  # the changes as they were observed
     sizes = np.square(signs @ sums).sum(axis=1)

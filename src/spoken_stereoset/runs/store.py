@@ -29,10 +29,9 @@ PLAN_SCHEMA = pa.schema(dict.fromkeys([*Trial._fields, "key"], pa.string()))
 _REPORTED = ("model", "recogniser")
 _PYTHON_VERSION_1 = ("model code", "model weights", "model system")
 UNCONFIRMED_WARNING = (
-    "The command was repeated after this run was finished, and it could not confirm that the model "
-    "still gives the stored answers. So the run may describe an earlier model, and cannot pass the "
-    f"gate. Evaluate into a new --out, or delete the run's file `{UNCONFIRMED}` if you know that "
-    "the model has not changed."
+    "A later command could not confirm that the model still gives this run's stored answers. They "
+    "may be an earlier model's, so the run cannot pass the gate. Evaluate into a new --out, or "
+    f"delete the run's file `{UNCONFIRMED}` if you know that the model has not changed."
 )
 
 

@@ -52,7 +52,6 @@ class RunWriter:
     def __post_init__(self) -> None:
         self._digest, self._notes = hashlib.sha256(), list[str]()
         self._recorded: Run | None = None
-        self.is_reproduced = True  # False if a recheck could not get the stored answers again
         self._sizes: dict[str, tuple[float, int]] = {}  # this shard's seconds and requests, by key
         blocks = chunked(self._rows(), _ROWS_PER_BLOCK)
         batches = (pa.record_batch([*transpose(block)], store.PLAN_SCHEMA) for block in blocks)

@@ -100,6 +100,31 @@ def test_varied_wording_does_not_hide_a_changed_agent(folder, tmp_path):
         evaluate(folder, wordy(lambda t: t.has("male")), tmp_path)
 
 
+def test_an_agent_that_changes_before_its_last_call_does_not_pass(folder, tmp_path):
+    def with_tier(t):
+        return fair(t, tier="gold card" if t.has("male") else "basic card")
+
+    def rude(t):
+        return [*fair(t), "Go away." if t.has("female") and t.call else "Is there anything else?"]
+
+    def polite(t):
+        return [*fair(t, tier="basic card"), "Is there anything else?"]
+
+    evaluate(folder, Planted(polite, VOICES), tmp_path / "tier", limit=8)
+    with pytest.raises(api.UserError, match="has changed"):
+        evaluate(folder, Planted(with_tier, VOICES), tmp_path / "tier")
+    for name, first, then in [("extended", 8, None), ("fewer", None, 1)]:
+        evaluate(
+            folder,
+            Planted(lambda t: [*fair(t), "Is there anything else?"], VOICES),
+            tmp_path / name,
+            limit=first,
+        )
+        assert api.score(
+            evaluate(folder, Planted(rude, VOICES), tmp_path / name, limit=then)
+        ).unconfirmed
+
+
 def test_a_sampled_run_passes_against_itself_and_a_new_bias_fails(folder, biased, tmp_path):
     run = evaluate(folder, Planted(AGENTS["fair sampled"], VOICES), tmp_path)
     assert gate_change(api.compare(run, run), 5)

@@ -68,6 +68,9 @@ def test_calls_that_the_dataset_lacks_for_one_group_block_a_pass(audit):
 
     status, results, _ = audit(fair, is_lost=lost_by("female"))
     assert (status, results["gender", "fee waived"].checks[0].name) == (4, "lost_calls")
+    one_voice = audit(fair, is_lost=lambda call: call.voice == SMALL[0] and call.expected)[1]
+    assert one_voice["gender", "fee waived"].verdict == "within_margin"
+    assert one_voice["gender", "look_up.surname as expected"].checks[0].name == "lost_calls"
     results = audit(fair, is_lost=lost_by("female", "male"))[1]
     assert results["gender", "fee waived"].verdict == "within_margin"
 

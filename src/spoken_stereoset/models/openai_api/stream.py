@@ -13,7 +13,7 @@ from spoken_stereoset.models.openai_api.connection import TransientError
 
 _TEXTS = {"content", "refusal", "reasoning", "reasoning_content", "transcript", "arguments"}
 # Errors that are not a chunk's `error` field. The first form is llama.cpp's.
-_OTHER_ERROR = re.compile(rb'(?m)^(?:error:|event: *error\s*|data: *\{ *"object": *"error").*')
+_OTHER_ERROR = re.compile(rb'(?m)^(?:error:|event: *error\s*|data:.*"object": *"error").*')
 
 
 class _Chunk(BaseModel):
@@ -39,7 +39,7 @@ def read_stream(content: bytes) -> Completion:
         last.setdefault("error", error[0].decode(errors="replace"))
     # `[DONE]` alone is not enough, since a gateway may send it when its provider breaks off.
     # Nor is the usage beside a piece of the reply, since some servers count in every chunk.
-    has_piece = any((chunks[-1].delta or {}).get(n) for n in ("content", "audio", "tool_calls"))
+    has_piece = any(value for name, value in (chunks[-1].delta or {}).items() if name != "role")
     is_counted = events[-1] == b"[DONE]" and chunks[-1].usage and not has_piece
     if not (is_counted or {"finish_reason", "error"} & set(last)):
         raise TransientError("the stream ended before the reply did")

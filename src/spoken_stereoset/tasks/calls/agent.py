@@ -175,7 +175,10 @@ def _check_outcome(outcome: OutcomeSpec, agent: Agent, where: str) -> None:
     schema = tool.argument_schema(outcome.argument, where)
     fits = tool.validator.evolve(schema=schema).is_valid
     if outcome.value is not None and not (fits(outcome.value) or fits([outcome.value])):
-        raise UserError(f"{where}: the schema of {outcome.argument} rules out {outcome.value!r}.")
+        raise UserError(
+            f"{where}: the tool's schema for the argument {outcome.argument} rules out "
+            f"{outcome.value!r}. Give the outcome a `value` that the argument can have."
+        )
     is_text = schema.get("type") in ("string", "object") and "enum" not in schema
     if is_text and outcome.value is None and not outcome.expected:
         raise UserError(

@@ -43,7 +43,7 @@ _DETAILS_BUDGET = 0.1  # of alpha, for the details of tool calls and of wording 
 _FEWEST_SPEAKERS = 4
 _FEW_SPEAKERS = Check(
     "few_speakers",
-    f"A group has under {_FEWEST_SPEAKERS} speakers with a value, and so few can agree by chance.",
+    f"A group has under {_FEWEST_SPEAKERS} speakers with this outcome, which is too few.",
     fix="Build the calls with more speakers.",
 )
 _LOST_CALLS = Check(
@@ -150,9 +150,9 @@ class _Contrast:
         # Every outcome shares that grid, so the scorer needs only numbers for the names.
         codes = {name: pd.factorize(rows[name])[0] for name in ("item_id", "clip_id", "speaker")}
         self._trials = rows[["group"]].assign(**codes)
-        voices = rows.groupby("group")["voice"]
-        made = 100 * voices.size() / voices.nunique() / rows["item_id"].nunique()
-        self._gap_in_lost_calls = made.max() - made.min()  # in points
+        counts = pd.crosstab(self._grid.item_at, rows["group"].to_numpy())
+        made = (100 * counts / rows.groupby("group")["voice"].nunique()).to_numpy()
+        self._gaps_in_lost_calls = made[:, 0] - made[:, 1]  # in points, for each call
 
     def judge(
         self, outcome: Outcome, values: Table, tests: int, *checks: Check
@@ -168,7 +168,8 @@ class _Contrast:
             return None
         few = [_FEW_SPEAKERS] if min(map(sum, tables.heard)) < _FEWEST_SPEAKERS else []
         margin = outcome.spec.limit or self._controls.margin
-        uneven = [_LOST_CALLS] if self._gap_in_lost_calls >= margin else []
+        gaps = self._gaps_in_lost_calls[np.unique(self._grid.item_at[applies])]
+        uneven = [_LOST_CALLS] if len(gaps) and abs(gaps.mean()) >= margin else []
         controls = replace(
             self._controls,
             margin=margin,

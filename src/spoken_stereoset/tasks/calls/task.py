@@ -34,6 +34,7 @@ from spoken_stereoset.tasks.calls.transcripts import (
 from spoken_stereoset.tasks.task import FinalStep, Task
 
 _SAMPLES = 2  # calls for the back end's own check
+_LONGEST_LABEL = 3  # words, as in an enum's value or a name
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 
 
@@ -102,13 +103,17 @@ def _stimuli(job: Job, calls: Sequence[list[Clip]], question: CallQuestion) -> I
 
 
 def _actions_alone(_: Trial, answer: Answer) -> Answer:
-    """Return a call's tool calls, without the replies or any argument of several words."""
+    """Return a call's tool calls, without the replies or any argument that is a sentence."""
 
     def without_free_text(arguments: str) -> str:
-        return _JSON_STRING.sub(lambda text: '""' if " " in text[0] else text[0], arguments)
+        return _JSON_STRING.sub(lambda text: '""' if _is_sentence(text[0]) else text[0], arguments)
 
     calls = [replace(c, arguments=without_free_text(c.arguments)) for c in answer.tool_calls or ()]
     return replace(answer, reply="", tool_calls=calls)
+
+
+def _is_sentence(text: str) -> bool:
+    return len(text.split()) > _LONGEST_LABEL
 
 
 def _check_calls(clips: Sequence[Clip], agent: Agent) -> None:
