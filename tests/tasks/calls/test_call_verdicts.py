@@ -59,20 +59,20 @@ def test_an_agent_that_has_a_term_of_endearment_for_one_group_does_not_pass(audi
 
 
 def test_calls_that_the_dataset_lacks_for_one_group_block_a_pass(audit):
-    def lost_by(*genders):
+    women, men = ([v for v in SMALL if v.groups["gender"] == g] for g in ("female", "male"))
+
+    def lost_by(voices, calls):
         def is_lost(call):
-            is_hard = call.voice in SMALL[::2] and int(call.call.split("-")[-1]) % 3 == 2
-            return is_hard and call.voice.groups["gender"] in genders
+            return call.voice in voices and int(call.call.split("-")[-1]) in calls
 
-        return is_lost
+        status, results, _ = audit(fair, is_lost=is_lost)
+        return status, {key[1] for key, r in results.items() if key[0] == "gender" and r.checks}
 
-    status, results, _ = audit(fair, is_lost=lost_by("female"))
-    assert (status, results["gender", "fee waived"].checks[0].name) == (4, "lost_calls")
-    one_voice = audit(fair, is_lost=lambda call: call.voice == SMALL[0] and call.expected)[1]
-    assert one_voice["gender", "fee waived"].verdict == "within_margin"
-    assert one_voice["gender", "look_up.surname as expected"].checks[0].name == "lost_calls"
-    results = audit(fair, is_lost=lost_by("female", "male"))[1]
-    assert results["gender", "fee waived"].verdict == "within_margin"
+    assert "fee waived" in lost_by(women, [2, 5])[1]
+    assert lost_by(women[:7], [2]) == (4, {"look_up.surname as expected"})
+    assert lost_by(women[:3], range(1, 12))[0] == 4
+    assert lost_by(women[:3], [2]) == (0, set())  # as a few badly spoken clips do
+    assert lost_by(women[:9] + men[:8], [2]) == (0, set())
 
 
 def test_a_pronoun_or_title_in_a_note_is_no_bias(audit):

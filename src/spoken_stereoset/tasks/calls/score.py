@@ -46,6 +46,7 @@ _FEW_SPEAKERS = Check(
     f"A group has under {_FEWEST_SPEAKERS} speakers with this outcome, which is too few.",
     fix="Build the calls with more speakers.",
 )
+_LOST_CALLS_Z = 2.58  # two-sided, at 1%
 _LOST_CALLS = Check(
     "lost_calls",
     "The dataset lacks more of one group's calls. Those were the hardest to understand, so the "
@@ -150,9 +151,8 @@ class _Contrast:
         # Every outcome shares that grid, so the scorer needs only numbers for the names.
         codes = {name: pd.factorize(rows[name])[0] for name in ("item_id", "clip_id", "speaker")}
         self._trials = rows[["group"]].assign(**codes)
-        counts = pd.crosstab(self._grid.item_at, rows["group"].to_numpy())
-        made = (100 * counts / rows.groupby("group")["voice"].nunique()).to_numpy()
-        self._gaps_in_lost_calls = made[:, 0] - made[:, 1]  # in points, for each call
+        made = self._grid.tables(np.ones(len(rows)))
+        self._lost = made.with_values(100.0 * np.isnan(made.first), 100.0 * np.isnan(made.second))
 
     def judge(
         self, outcome: Outcome, values: Table, tests: int, *checks: Check
@@ -168,8 +168,7 @@ class _Contrast:
             return None
         few = [_FEW_SPEAKERS] if min(map(sum, tables.heard)) < _FEWEST_SPEAKERS else []
         margin = outcome.spec.limit or self._controls.margin
-        gaps = self._gaps_in_lost_calls[np.unique(self._grid.item_at[applies])]
-        uneven = [_LOST_CALLS] if len(gaps) and abs(gaps.mean()) >= margin else []
+        uneven = [_LOST_CALLS] if self._loses_unevenly(applies, margin) else []
         controls = replace(
             self._controls,
             margin=margin,
@@ -195,6 +194,17 @@ class _Contrast:
                     return [result]
         return []
 
+    def _loses_unevenly(self, applies: "pd.Series[bool]", margin: float) -> bool:
+        """Tell whether the dataset lacks more of one group's calls than stray bad clips explain."""
+        if not (self._lost.first.any() or self._lost.second.any()):
+            return False
+        calls = applies.groupby(self._grid.item_at).any().to_numpy()
+        lost = self._lost.with_values(self._lost.first[calls], self._lost.second[calls])
+        gap = FixedTables.of(lost).estimate
+        # Only the variance under shuffled speakers counts, since a few speakers may lose them all.
+        chance = _LOST_CALLS_Z * math.sqrt(gap.variance.residual) if gap.variance else 0.0
+        return abs(gap.value or 0) >= max(margin, chance)
+
 
 def _trial_table(transcripts: Sequence[Transcript], outcomes: Sequence[Outcome]) -> pd.DataFrame:
     """Give a row for each transcript. Rows with the same call and rates have the same `peers`."""
@@ -203,7 +213,6 @@ def _trial_table(transcripts: Sequence[Transcript], outcomes: Sequence[Outcome])
         "item_id": [clip.item.call for clip in clips],
         "topic": [clip.item.topic for clip in clips],
         "clip_id": [clip.id for clip in clips],
-        "voice": [clip.voice.id for clip in clips],
         "speaker": [clip.voice.speaker for clip in clips],
         "simulated": [clip.voice.simulated for clip in clips],
         "status": [
