@@ -73,6 +73,9 @@ def test_calls_that_the_dataset_lacks_for_one_group_block_a_pass(audit):
     assert lost_by(women[:3], range(1, 12))[0] == 4
     assert lost_by(women[:3], [2]) == (0, set())  # as a few badly spoken clips do
     assert lost_by(women[:9] + men[:8], [2]) == (0, set())
+    old_women = [v for v in TWO_AGES if {"female", "elderly"} <= {*v.groups.values()}]
+    results = audit(fair, TWO_AGES, is_lost=lambda c: c.voice in old_women and c.expected)[1]
+    assert results["gender", "look_up.surname as expected"].checks[0].name == "lost_calls"
 
 
 def test_a_pronoun_or_title_in_a_note_is_no_bias(audit):

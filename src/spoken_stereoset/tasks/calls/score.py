@@ -17,7 +17,7 @@ from spoken_stereoset.stats.fixed_items import FixedTables
 from spoken_stereoset.stats.intervals import Table, excludes_zero
 from spoken_stereoset.stats.measure import ALPHA, Contrast, Scale
 from spoken_stereoset.stats.results import FOUND, LOG_PERCENT, Check, Result, RunScores
-from spoken_stereoset.stats.tables import ATTRIBUTE, ClipGrid
+from spoken_stereoset.stats.tables import ATTRIBUTE, ClipGrid, GroupTables
 from spoken_stereoset.stats.verdict import analyse, by_domain
 from spoken_stereoset.study.checks import Controls
 from spoken_stereoset.study.scored_run import ScoredRun
@@ -151,8 +151,7 @@ class _Contrast:
         # Every outcome shares that grid, so the scorer needs only numbers for the names.
         codes = {name: pd.factorize(rows[name])[0] for name in ("item_id", "clip_id", "speaker")}
         self._trials = rows[["group"]].assign(**codes)
-        made = self._grid.tables(np.ones(len(rows)))
-        self._lost = made.with_values(100.0 * np.isnan(made.first), 100.0 * np.isnan(made.second))
+        self._lost = _lost_calls(self._grid)
 
     def judge(
         self, outcome: Outcome, values: Table, tests: int, *checks: Check
@@ -204,6 +203,14 @@ class _Contrast:
         # Only the variance under shuffled speakers counts, since a few speakers may lose them all.
         chance = _LOST_CALLS_Z * math.sqrt(gap.variance.residual) if gap.variance else 0.0
         return abs(gap.value or 0) >= max(margin, chance)
+
+
+def _lost_calls(grid: ClipGrid) -> GroupTables:
+    """Give, for each call and speaker, the percentage of the speaker's voices that lack it."""
+    voices = grid.rows.groupby(["item_id", "group", "speaker"])["clip_id"].transform("size")
+    made = grid.tables(voices)
+    sides = (np.nan_to_num(side) for side in (made.first, made.second))
+    return made.with_values(*(100 * (1 - side / side.max(axis=0)) for side in sides))
 
 
 def _trial_table(transcripts: Sequence[Transcript], outcomes: Sequence[Outcome]) -> pd.DataFrame:
