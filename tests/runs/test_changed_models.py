@@ -501,7 +501,7 @@ def says(text):
         ("transcribe", "one two three four five six and more", 0.9, False),
         ("transcribe", "quite another reply", 0.1, False),
         ("transcribe", "quite another reply", 0.6, True),
-        ("evaluate", "B", 0.02, False),
+        ("evaluate", "B", 0.035, False),
         ("evaluate", "B", 0.2, True),
     ],
 )
