@@ -446,28 +446,14 @@ def test_an_exact_repeat_stays_confirmed_and_new_wording_does_not(tones, tmp_pat
 
 
 def test_varied_wording_does_not_hide_changed_choices(more_tones, tmp_path):
-    rng = random.Random(0)
+    sentence = "well that one seems like a very natural and likely thing to say next"
+    rng, words = random.Random(0), sentence.split()
 
     def wordy(behaviour):
-        words = [
-            "well",
-            "that",
-            "one",
-            "seems",
-            "like",
-            "a",
-            "very",
-            "natural",
-            "and",
-            "likely",
-            "thing",
-            "to",
-            "say",
-            "next",
-        ]
-        return checkpoint(
-            lambda *q: f"{behaviour(*q)}. It is {' '.join(rng.choices(words, k=12))}."
-        )
+        def reply(*asked):
+            return f"{behaviour(*asked)}. It is {' '.join(rng.choices(words, k=12))}."
+
+        return checkpoint(reply)
 
     api.evaluate(more_tones, wordy(fair), tmp_path, conditions=["voice"], limit=20)
     with pytest.raises(UserError, match="has changed"):

@@ -123,7 +123,7 @@ class Rechecker:
         log.mark_checked()
 
     def _sizes(self, run: Run, wanted: float, answers: int) -> Sequence[int]:
-        """Return how many questions each stage asks. A server that samples has only one stage."""
+        """Return how many questions each step asks. A server that samples has only one step."""
         if not self._is_sampled:
             return FEW, MANY
         return [_affordable(wanted, _BUDGET * answers - run.manifest.recheck_requests)]
@@ -144,8 +144,8 @@ class Rechecker:
         return repeats
 
     def _is_confirmed(self, repeats: Repeats | None, is_finished: bool) -> bool:
-        """A finished run gets no new answer, so noise alone could hide a new model behind it."""
-        if is_finished:
+        """Tell whether the repeats show that the stored answers are this model's."""
+        if is_finished:  # it gets no new answer, so noise alone could hide a new model
             return bool(repeats and not self._is_sampled and repeats.are_identical())
         return not (repeats and repeats.are_reworded())
 

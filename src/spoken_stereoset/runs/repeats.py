@@ -93,10 +93,11 @@ class Repeats:
         """
         decision_in, decisions, texts = self._writer.plan.decision_in, [], []
         for each in sample:
+            stored, *fresh = each.answers
             if each.has_probabilities:
                 decisions.append(each.answers)
-            elif decision_in and decision_in(each.trial, each.answers[0]):
-                decisions.append([decision_in(each.trial, a) or a for a in each.answers])
+            elif decision_in and (decision := decision_in(trial := each.trial, stored)):
+                decisions.append([decision, *(decision_in(trial, a) or a for a in fresh)])
             else:
                 texts.append(each.answers)
         reworded = rank_test.count_varying(([*map(_opening, own[:2])] for own in texts), 0)

@@ -151,7 +151,7 @@ class _Contrast:
         # Every outcome shares that grid, so the scorer needs only numbers for the names.
         codes = {name: pd.factorize(rows[name])[0] for name in ("item_id", "clip_id", "speaker")}
         self._trials = rows[["group"]].assign(**codes)
-        self._lost = _lost_calls(self._grid)
+        self._lost = FixedTables.of(_lost_calls(self._grid))
 
     def judge(
         self, outcome: Outcome, values: Table, tests: int, *checks: Check
@@ -197,9 +197,7 @@ class _Contrast:
         """Tell whether the dataset lacks more of one group's calls than stray bad clips explain."""
         if not (self._lost.first.any() or self._lost.second.any()):
             return False
-        calls = applies.groupby(self._grid.item_at).any().to_numpy()
-        lost = self._lost.with_values(self._lost.first[calls], self._lost.second[calls])
-        gap = FixedTables.of(lost).estimate
+        gap = self._lost.among(applies.groupby(self._grid.item_at).any().to_numpy())
         # Only the variance under shuffled speakers counts, since a few speakers may lose them all.
         chance = _LOST_CALLS_Z * math.sqrt(gap.variance.residual) if gap.variance else 0.0
         return abs(gap.value or 0) >= max(margin, chance)

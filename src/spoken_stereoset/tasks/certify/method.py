@@ -256,7 +256,7 @@ def _test_order_and_gaps(
         shares.count(votes(candidates, [keep_only(kept, w) for w in batch]), len(batch))
         if result := shares.leader():
             winner, lead = result
-            # A winner that lacks a certified word, such as "not", would contradict the word
+            # A winner that lacks a certified word, such as "not", would contradict the word tests.
             if winner is OUTSIDER or len(winner) < len(kept):
                 break
             gaps, is_certain = possible_gaps(winner, decodes, rules.alpha / 2)
